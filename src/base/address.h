@@ -1,0 +1,49 @@
+/* Network addresses as users write them, and as the system has them. */
+#ifndef TUTTI_BASE_ADDRESS_H
+#define TUTTI_BASE_ADDRESS_H
+
+#include "base/text.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+enum { TUTTI_NAME_BYTES = 256, TUTTI_NO_PORT = -1, TUTTI_MOST_ADDRESSES = 8 };
+
+typedef struct {
+    char host[TUTTI_NAME_BYTES]; /* empty for every interface */
+    int port;
+} tutti_endpoint;
+
+typedef union {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+} tutti_address;
+
+typedef struct {
+    tutti_address items[TUTTI_MOST_ADDRESSES];
+    int count;
+} tutti_address_list;
+
+/* HOST, HOST:PORT, V6, [V6] or [V6]:PORT. The host "*" reads as an empty one. */
+bool tutti_parse_endpoint(const char *text, tutti_endpoint *endpoint);
+tutti_phrase tutti_describe_endpoint(const char *host, int port);
+
+bool tutti_host_is_wildcard(const char *host);
+bool tutti_host_is_numeric(const char *host);
+/* A loopback address or "localhost", but not a name that happens to resolve to one. */
+bool tutti_host_means_loopback(const char *host);
+
+/* May block on the name service. */
+TUTTI_MUST_USE tutti_status tutti_resolve(const char *host, int port, tutti_address_list *list);
+
+socklen_t tutti_address_length(const tutti_address *address);
+int tutti_address_port(const tutti_address *address);
+void tutti_address_set_port(tutti_address *address, int port);
+tutti_phrase tutti_address_host(const tutti_address *address);
+bool tutti_address_is_loopback(const tutti_address *address);
+
+/* What ranks should dial to reach a server that listens at `listen_host`:`port`. */
+tutti_phrase tutti_dialable_address(const char *listen_host, int port, const char *advertise);
+
+#endif

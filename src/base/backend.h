@@ -1,0 +1,33 @@
+/* What a backend provides: the rank's side and the server's. */
+#ifndef TUTTI_BASE_BACKEND_H
+#define TUTTI_BASE_BACKEND_H
+
+#include "base/collective.h"
+#include "base/config.h"
+#include "base/text.h"
+
+typedef struct tutti_session tutti_session;
+typedef struct tutti_outcomes tutti_outcomes;
+
+/* `state` is the backend's own. A backend learns of everything but collectives from the session. */
+typedef struct {
+    /* Does not block. If it fails, `destroy` still frees what it left in *state. */
+    tutti_status (*create)(tutti_session *session, void **state);
+    /* The body of the session's service thread: joins the job, and stays until the job ends. */
+    void (*serve)(void *state);
+    /* Runs the session's current call on the caller's thread. A failure ends the session. */
+    tutti_status (*run)(void *state, const tutti_collective *call);
+    /* Makes the service thread look at the session now; NULL if it listens to the bell. */
+    void (*nudge)(void *state);
+    const char *(*rank_name)(const void *state, int rank);
+    void (*destroy)(void *state);
+} tutti_backend;
+
+typedef struct {
+    /* Both pointers outlive the server. If it fails, `stop` still frees what it left in *state. */
+    tutti_status (*start)(const tutti_config *config, tutti_outcomes *outcomes,
+                          tutti_phrase *address, void **state);
+    void (*stop)(void *state);
+} tutti_server_backend;
+
+#endif

@@ -1,0 +1,54 @@
+/* Monotonic time. All of it is safe in a signal handler. */
+#ifndef TUTTI_BASE_CLOCK_H
+#define TUTTI_BASE_CLOCK_H
+
+#include <poll.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+static inline int64_t tutti_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static inline int64_t tutti_now_ms(void)
+{
+    return tutti_now_ns() / 1000000;
+}
+
+/* A clock that skips the time in which its reader did not run. A job that is suspended and resumed
+ * as a whole, or a starved thread, then does not mistake its own absence for a peer's silence. */
+typedef struct {
+    int64_t now_ms, read_at_ms;
+} tutti_awake_clock;
+
+static inline void tutti_advance_clock(tutti_awake_clock *clock)
+{
+    const int64_t longest_step_ms = 500;
+    const int64_t now_ms = tutti_now_ms();
+    const int64_t step_ms = clock->read_at_ms ? now_ms - clock->read_at_ms : 0;
+    clock->now_ms += step_ms < longest_step_ms ? step_ms : longest_step_ms;
+    clock->read_at_ms = now_ms;
+}
+
+/* A signal may cut the nap short, so callers loop on a deadline. */
+static inline void tutti_nap_ms(int ms)
+{
+    poll(NULL, 0, ms);
+}
+
+/* In the next two, a limit of 0 is switched off. */
+static inline bool tutti_has_run_out(int64_t limit_ms, int64_t elapsed_ms)
+{
+    return limit_ms > 0 && elapsed_ms >= limit_ms;
+}
+
+static inline int64_t tutti_stricter_limit(int64_t a_ms, int64_t b_ms)
+{
+    return a_ms == 0 || (b_ms != 0 && b_ms < a_ms) ? b_ms : a_ms;
+}
+
+#endif

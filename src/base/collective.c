@@ -1,0 +1,80 @@
+#include "base/collective.h"
+
+#define OWN TUTTI_HOLDS_OWN_BLOCK
+#define ALL TUTTI_HOLDS_ALL_BLOCKS
+
+const tutti_call_shape tutti_call_shapes[TUTTI_CALL_KINDS] = {
+    [TUTTI_CALL_NONE] = {.name = "no call"},
+    [TUTTI_CALL_ALLREDUCE] = {"allreduce", OWN, OWN, .reduces = true},
+    [TUTTI_CALL_REDUCE] = {"reduce", OWN, OWN, .only_root_receives = true, .reduces = true},
+    [TUTTI_CALL_REDUCE_SCATTER] = {"reduce_scatter", ALL, OWN, .reduces = true},
+    [TUTTI_CALL_REDUCE_SCATTERV] = {"reduce_scatterv", ALL, OWN, .reduces = true, .varies = true},
+    [TUTTI_CALL_BROADCAST] = {"broadcast", OWN, OWN, .only_root_sends = true},
+    [TUTTI_CALL_ALLGATHER] = {"allgather", OWN, ALL, .varies = false},
+    [TUTTI_CALL_ALLGATHERV] = {"allgatherv", OWN, ALL, .varies = true},
+    [TUTTI_CALL_GATHER] = {"gather", OWN, ALL, .only_root_receives = true},
+    [TUTTI_CALL_GATHERV] = {"gatherv", OWN, ALL, .only_root_receives = true, .varies = true},
+    [TUTTI_CALL_SCATTER] = {"scatter", ALL, OWN, .only_root_sends = true},
+    [TUTTI_CALL_SCATTERV] = {"scatterv", ALL, OWN, .only_root_sends = true, .varies = true},
+    [TUTTI_CALL_ALLTOALL] = {"alltoall", ALL, ALL, .varies = false},
+    [TUTTI_CALL_ALLTOALLV] = {"alltoallv", ALL, ALL, .varies = true},
+    [TUTTI_CALL_BARRIER] = {.name = "barrier"},
+    [TUTTI_CALL_REFUSED] = {.name = "a collective with arguments that were refused"},
+    [TUTTI_CALL_FINALIZE] = {.name = "finalize"},
+};
+
+#undef OWN
+#undef ALL
+
+bool tutti_lay_out(const size_t *counts, int size, size_t element_bytes, size_t *starts)
+{
+    starts[0] = 0;
+    for (int rank = 0; rank < size; rank++) {
+        size_t nbytes;
+        if (__builtin_mul_overflow(counts[rank], element_bytes, &nbytes) ||
+            nbytes > PTRDIFF_MAX - starts[rank])
+            return false;
+        starts[rank + 1] = starts[rank] + nbytes;
+    }
+    return true;
+}
+
+static size_t extent_bytes(tutti_extent extent, const tutti_layout *layout, int rank, int size)
+{
+    if (extent == TUTTI_HOLDS_NOTHING)
+        return 0;
+    return extent == TUTTI_HOLDS_OWN_BLOCK ? tutti_block_bytes(layout, rank)
+                                           : tutti_block_start(layout, size);
+}
+
+size_t tutti_send_bytes(const tutti_collective *call, int rank, int size)
+{
+    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
+    if (shape->only_root_sends && rank != call->root)
+        return 0;
+    return extent_bytes(shape->send, &call->blocks, rank, size);
+}
+
+size_t tutti_recv_bytes(const tutti_collective *call, int rank, int size)
+{
+    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
+    if (shape->only_root_receives && rank != call->root)
+        return 0;
+    return extent_bytes(shape->recv, &call->recv_blocks, rank, size);
+}
+
+void tutti_copy_own_block(const tutti_collective *call, int rank)
+{
+    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
+    const size_t nbytes = tutti_block_bytes(&call->blocks, rank);
+    if (nbytes == 0 || (tutti_call_has_root(shape) && rank != call->root))
+        return;
+    const uint8_t *from = call->send;
+    uint8_t *to = call->recv;
+    if (shape->send == TUTTI_HOLDS_ALL_BLOCKS)
+        from += tutti_block_start(&call->blocks, rank);
+    if (shape->recv == TUTTI_HOLDS_ALL_BLOCKS)
+        to += tutti_block_start(&call->recv_blocks, rank);
+    if (from != to)
+        memcpy(to, from, nbytes);
+}

@@ -1,0 +1,108 @@
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+tutti_phrase tutti_make_phrase(const char *format, ...)
+{
+    tutti_phrase phrase;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+    va_end(arguments);
+    return phrase;
+}
+
+tutti_phrase tutti_describe_duration(int64_t ms)
+{
+    if (ms > 0 && ms % 3600000 == 0)
+        return tutti_make_phrase("%" PRId64 "h", ms / 3600000);
+    if (ms > 0 && ms % 60000 == 0)
+        return tutti_make_phrase("%" PRId64 "m", ms / 60000);
+    if (ms % 1000 == 0 || ms > 10000)
+        return tutti_make_phrase("%" PRId64 "s", ms / 1000);
+    return tutti_make_phrase("%" PRId64 "ms", ms);
+}
+
+void tutti_append(char *buffer, size_t capacity, const char *format, ...)
+{
+    const size_t used = strlen(buffer);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(buffer + used, capacity - used, format, arguments);
+    va_end(arguments);
+}
+
+void tutti_copy_line(char *buffer, size_t capacity, const char *text)
+{
+    size_t length = strnlen(text, capacity - 1);
+    while (length > 0 && ((unsigned char)text[length] & 0xc0) == 0x80)
+        length--;
+    while (length > 0 && (text[length - 1] == '\n' || text[length - 1] == '\r'))
+        length--;
+    for (size_t i = 0; i < length; i++)
+        buffer[i] = (char)((unsigned char)text[i] < ' ' || text[i] == 0x7f ? ' ' : text[i]);
+    buffer[length] = '\0';
+}
+
+bool tutti_equal_ignoring_case(const char *a, const char *b)
+{
+    for (; *a && tutti_lower(*a) == tutti_lower(*b); a++)
+        b++;
+    return *a == *b;
+}
+
+bool tutti_parse_whole(const char *text, int64_t most, int64_t *value)
+{
+    int64_t sum = 0;
+    if (!*text)
+        return false;
+    for (; *text; text++) {
+        const int digit = *text - '0';
+        if (!tutti_is_digit(*text) || digit > most || sum > (most - digit) / 10)
+            return false;
+        sum = sum * 10 + digit;
+    }
+    *value = sum;
+    return true;
+}
+
+int tutti_edit_distance(const char *a, const char *b)
+{
+    enum { LONGEST = 63 };
+    uint8_t edits[LONGEST + 1][LONGEST + 1] = {{0}};
+    const size_t rows = strnlen(a, LONGEST);
+    const size_t columns = strnlen(b, LONGEST);
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            if (i == 0 || j == 0) {
+                edits[i][j] = (uint8_t)(i + j);
+                continue;
+            }
+            int best = edits[i - 1][j - 1] + (tutti_lower(a[i - 1]) != tutti_lower(b[j - 1]));
+            if (edits[i - 1][j] < best)
+                best = edits[i - 1][j] + 1;
+            if (edits[i][j - 1] < best)
+                best = edits[i][j - 1] + 1;
+            if (i > 1 && j > 1 && edits[i - 2][j - 2] < best &&
+                tutti_lower(a[i - 1]) == tutti_lower(b[j - 2]) &&
+                tutti_lower(a[i - 2]) == tutti_lower(b[j - 1]))
+                best = edits[i - 2][j - 2] + 1;
+            edits[i][j] = (uint8_t)best;
+        }
+    }
+    return edits[rows][columns];
+}
+
+size_t tutti_encode_utf8(uint32_t code_point, char *out)
+{
+    static const uint8_t lead[] = {0, 0x00, 0xc0, 0xe0, 0xf0};
+    const size_t length =
+        1U + (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
+    for (size_t i = length - 1; i > 0; i--, code_point >>= 6)
+        out[i] = (char)(0x80 | (code_point & 0x3f));
+    out[0] = (char)(lead[length] | code_point);
+    return length;
+}

@@ -1,0 +1,196 @@
+/* Every kernel, once per instruction set. The loops are plain C that the compiler vectorises for
+ * each target; only the conversions of f16 use intrinsics. */
+#include "reduce/reduce.h"
+#include "reduce/scalar.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <immintrin.h>
+#endif
+
+/* A fixed inner trip count lets gcc vectorise at -O2 as well. */
+enum { KERNEL_BLOCK_BYTES = 128, HALF_BLOCK = 16 };
+
+/* `out` may be an input, but no iteration reads what another writes. */
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed" /* sanitizers keep loops scalar */
+#define INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
+
+#define TARGET_portable
+#define TARGET_avx2 __attribute__((target("avx2,f16c")))
+#define TARGET_avx512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c")))
+
+/* Runs `statement` for every index i below `count`. */
+#define FOR_EACH_ELEMENT(count, width, statement)                                                  \
+    size_t done = 0;                                                                               \
+    for (; done + KERNEL_BLOCK_BYTES / (width) <= (count); done += KERNEL_BLOCK_BYTES / (width)) { \
+        INDEPENDENT_ITERATIONS                                                                     \
+        for (size_t lane = 0; lane < KERNEL_BLOCK_BYTES / (width); lane++) {                       \
+            const size_t i = done + lane;                                                          \
+            statement;                                                                             \
+        }                                                                                          \
+    }                                                                                              \
+    for (size_t i = done; i < (count); i++) {                                                      \
+        statement;                                                                                 \
+    }
+
+#define KERNEL(isa, name, type, expression)                                                        \
+    TARGET_##isa static void isa##_##name(void *out, const void *left, const void *right,          \
+                                          size_t nbytes)                                           \
+    {                                                                                              \
+        typedef type element;                                                                      \
+        FOR_EACH_ELEMENT(nbytes / sizeof(element), sizeof(element),                                \
+                         const element a = ((const element *)left)[i];                             \
+                         const element b = ((const element *)right)[i];                            \
+                         ((element *)out)[i] = (element)(expression))                              \
+    }
+
+#define DIVIDER(isa, name, type, expression)                                                       \
+    TARGET_##isa static void isa##_divide_##name(void *data, size_t nbytes, int divisor)           \
+    {                                                                                              \
+        typedef type element;                                                                      \
+        FOR_EACH_ELEMENT(nbytes / sizeof(element), sizeof(element),                                \
+                         const element a = ((element *)data)[i];                                   \
+                         ((element *)data)[i] = (expression))                                      \
+    }
+
+/* Unsigned arithmetic wraps, and gives the signed types' bits too. */
+#define INTEGER_KERNELS(isa, bits)                                                                 \
+    KERNEL(isa, sum_##bits, uint##bits##_t, a + b)                                                 \
+    KERNEL(isa, prod_##bits, uint##bits##_t, 1U * a * b)                                           \
+    KERNEL(isa, min_u##bits, uint##bits##_t, a < b ? a : b)                                        \
+    KERNEL(isa, max_u##bits, uint##bits##_t, a > b ? a : b)                                        \
+    KERNEL(isa, min_i##bits, int##bits##_t, a < b ? a : b)                                         \
+    KERNEL(isa, max_i##bits, int##bits##_t, a > b ? a : b)
+
+#define HALF_STEP(half, op, a, b)                                                                  \
+    tutti_narrow_##half(tutti_##op##_f32(tutti_widen_##half(a), tutti_widen_##half(b)))
+
+#define F16_KERNEL_IN_SOFTWARE(isa, op) KERNEL(isa, op##_f16, uint16_t, HALF_STEP(f16, op, a, b))
+
+#define F16_KERNEL_IN_HARDWARE(isa, op)                                                            \
+    TARGET_##isa static void isa##_##op##_f16(void *out, const void *left, const void *right,      \
+                                              size_t nbytes)                                       \
+    {                                                                                              \
+        const size_t count = nbytes / sizeof(uint16_t);                                            \
+        const uint16_t *a = left;                                                                  \
+        const uint16_t *b = right;                                                                 \
+        uint16_t *results = out;                                                                   \
+        size_t i = 0;                                                                              \
+        for (; i + HALF_BLOCK <= count; i += HALF_BLOCK) {                                         \
+            float wide_a[HALF_BLOCK];                                                              \
+            float wide_b[HALF_BLOCK];                                                              \
+            isa##_widen_block(wide_a, a + i);                                                      \
+            isa##_widen_block(wide_b, b + i);                                                      \
+            INDEPENDENT_ITERATIONS                                                                 \
+            for (size_t lane = 0; lane < HALF_BLOCK; lane++)                                       \
+                wide_a[lane] = tutti_##op##_f32(wide_a[lane], wide_b[lane]);                       \
+            isa##_narrow_block(results + i, wide_a);                                               \
+        }                                                                                          \
+        for (; i < count; i++)                                                                     \
+            results[i] = HALF_STEP(f16, op, a[i], b[i]);                                           \
+    }
+
+#define FLOAT_KERNELS(isa, op, F16_KERNEL)                                                         \
+    F16_KERNEL(isa, op)                                                                            \
+    KERNEL(isa, op##_bf16, uint16_t, HALF_STEP(bf16, op, a, b))                                    \
+    KERNEL(isa, op##_f32, float, tutti_##op##_f32(a, b))                                           \
+    KERNEL(isa, op##_f64, double, tutti_##op##_f64(a, b))
+
+#define HALF_QUOTIENT(half)                                                                        \
+    tutti_narrow_##half(tutti_quotient_f32(tutti_widen_##half(a), (float)divisor))
+
+/* In the order of tutti_op. */
+#define INTEGER_ROW(isa, sign, bits)                                                               \
+    {                                                                                              \
+        isa##_sum_##bits, isa##_prod_##bits, isa##_min_##sign##bits, isa##_max_##sign##bits, NULL, \
+            isa##_and, isa##_or, isa##_xor                                                         \
+    }
+#define FLOAT_ROW(isa, name)                                                                       \
+    {                                                                                              \
+        isa##_sum_##name, isa##_prod_##name, isa##_min_##name, isa##_max_##name, isa##_sum_##name  \
+    }
+
+#define KERNEL_SET(isa, F16_KERNEL)                                                                \
+    INTEGER_KERNELS(isa, 8)                                                                        \
+    INTEGER_KERNELS(isa, 16)                                                                       \
+    INTEGER_KERNELS(isa, 32)                                                                       \
+    INTEGER_KERNELS(isa, 64)                                                                       \
+    KERNEL(isa, and, uint8_t, (a & b))                                                             \
+    KERNEL(isa, or, uint8_t, a | b)                                                                \
+    KERNEL(isa, xor, uint8_t, a ^ b)                                                               \
+    FLOAT_KERNELS(isa, sum, F16_KERNEL)                                                            \
+    FLOAT_KERNELS(isa, prod, F16_KERNEL)                                                           \
+    FLOAT_KERNELS(isa, min, F16_KERNEL)                                                            \
+    FLOAT_KERNELS(isa, max, F16_KERNEL)                                                            \
+    DIVIDER(isa, f16, uint16_t, HALF_QUOTIENT(f16))                                                \
+    DIVIDER(isa, bf16, uint16_t, HALF_QUOTIENT(bf16))                                              \
+    DIVIDER(isa, f32, float, tutti_quotient_f32(a, (float)divisor))                                \
+    DIVIDER(isa, f64, double, tutti_quotient_f64(a, (double)divisor))                              \
+    static const tutti_kernel_set isa##_kernels = {                                                \
+        .combine = {INTEGER_ROW(isa, i, 8), INTEGER_ROW(isa, u, 8), INTEGER_ROW(isa, i, 16),       \
+                    INTEGER_ROW(isa, u, 16), INTEGER_ROW(isa, i, 32), INTEGER_ROW(isa, u, 32),     \
+                    INTEGER_ROW(isa, i, 64), INTEGER_ROW(isa, u, 64), FLOAT_ROW(isa, f16),         \
+                    FLOAT_ROW(isa, bf16), FLOAT_ROW(isa, f32), FLOAT_ROW(isa, f64)},               \
+        .divide = {[TUTTI_F16] = isa##_divide_f16,                                                 \
+                   isa##_divide_bf16,                                                              \
+                   isa##_divide_f32,                                                               \
+                   isa##_divide_f64}};
+
+KERNEL_SET(portable, F16_KERNEL_IN_SOFTWARE)
+
+#if defined(__x86_64__)
+TARGET_avx2 TUTTI_INLINE void avx2_widen_block(float *wide, const uint16_t *halves)
+{
+    _mm256_storeu_ps(wide, _mm256_cvtph_ps(_mm_loadu_si128((const void *)halves)));
+    _mm256_storeu_ps(wide + 8, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(halves + 8))));
+}
+
+TARGET_avx2 TUTTI_INLINE void avx2_narrow_block(uint16_t *halves, const float *wide)
+{
+    _mm_storeu_si128((void *)halves,
+                     _mm256_cvtps_ph(_mm256_loadu_ps(wide), _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128((void *)(halves + 8),
+                     _mm256_cvtps_ph(_mm256_loadu_ps(wide + 8), _MM_FROUND_TO_NEAREST_INT));
+}
+
+TARGET_avx512 TUTTI_INLINE void avx512_widen_block(float *wide, const uint16_t *halves)
+{
+    _mm512_storeu_ps(wide, _mm512_cvtph_ps(_mm256_loadu_si256((const void *)halves)));
+}
+
+TARGET_avx512 TUTTI_INLINE void avx512_narrow_block(uint16_t *halves, const float *wide)
+{
+    _mm256_storeu_si256((void *)halves, _mm512_maskz_cvtps_ph(0xffff, _mm512_loadu_ps(wide),
+                                                              _MM_FROUND_TO_NEAREST_INT));
+}
+
+KERNEL_SET(avx2, F16_KERNEL_IN_HARDWARE)
+KERNEL_SET(avx512, F16_KERNEL_IN_HARDWARE)
+
+static bool processor_has_f16c(void)
+{
+    unsigned eax = 0;
+    unsigned ebx = 0;
+    unsigned ecx = 0;
+    unsigned edx = 0;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+#endif
+
+const tutti_kernel_set *tutti_kernels_for(tutti_isa isa)
+{
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    if (isa == TUTTI_ISA_AVX2 && __builtin_cpu_supports("avx2") && processor_has_f16c())
+        return &avx2_kernels;
+    if (isa == TUTTI_ISA_AVX512 && __builtin_cpu_supports("avx512f") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl"))
+        return &avx512_kernels;
+#endif
+    return isa == TUTTI_ISA_PORTABLE ? &portable_kernels : NULL;
+}

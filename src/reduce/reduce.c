@@ -1,0 +1,89 @@
+#include "reduce/reduce.h"
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+/* The control register is used directly: <fenv.h> needs libm, and does not cover flush-to-zero. */
+#if defined(__x86_64__)
+enum { FLOAT_RULES_DEFAULT = 0x1f80, FLOAT_STICKY_FLAGS = 0x3f };
+
+static inline uint64_t get_float_rules(void)
+{
+    uint32_t rules;
+    __asm__ volatile("stmxcsr %0" : "=m"(rules));
+    return rules;
+}
+
+static inline void set_float_rules(uint64_t rules)
+{
+    const uint32_t narrow = (uint32_t)rules;
+    __asm__ volatile("ldmxcsr %0" : : "m"(narrow) : "memory");
+}
+#elif defined(__aarch64__)
+enum { FLOAT_RULES_DEFAULT = 0, FLOAT_STICKY_FLAGS = 0 };
+
+static inline uint64_t get_float_rules(void)
+{
+    uint64_t rules;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(rules));
+    return rules;
+}
+
+static inline void set_float_rules(uint64_t rules)
+{
+    __asm__ volatile("msr fpcr, %0" : : "r"(rules) : "memory");
+}
+#else
+#error "tutti supports x86-64 and AArch64"
+#endif
+
+static inline bool float_rules_differ(uint64_t rules)
+{
+    return (rules & ~(uint64_t)FLOAT_STICKY_FLAGS) != FLOAT_RULES_DEFAULT;
+}
+
+void tutti_combine(tutti_kernel kernel, void *out, const void *a, const void *b, size_t nbytes)
+{
+    const uint64_t rules = get_float_rules();
+    if (float_rules_differ(rules))
+        set_float_rules(FLOAT_RULES_DEFAULT);
+    kernel(out, a, b, nbytes);
+    if (float_rules_differ(rules))
+        set_float_rules(rules);
+}
+
+void tutti_finish_reduction(tutti_type type, tutti_op op, void *data, size_t nbytes, int ranks)
+{
+    if (op != TUTTI_AVG || ranks == 1)
+        return;
+    const uint64_t rules = get_float_rules();
+    set_float_rules(FLOAT_RULES_DEFAULT);
+    tutti_best_kernels()->divide[type](data, nbytes, ranks);
+    set_float_rules(rules);
+}
+
+const tutti_kernel_set *tutti_best_kernels(void)
+{
+    static _Atomic(const tutti_kernel_set *) chosen;
+    const tutti_kernel_set *best = atomic_load_explicit(&chosen, memory_order_relaxed);
+    if (best)
+        return best;
+    for (int isa = TUTTI_ISAS - 1; !best; isa--)
+        best = tutti_kernels_for((tutti_isa)isa);
+    atomic_store_explicit(&chosen, best, memory_order_relaxed);
+    return best;
+}
+
+const char *tutti_type_name(unsigned type)
+{
+    static const char *const names[TUTTI_TYPES] = {"i8",  "u8",  "i16", "u16",  "i32", "u32",
+                                                   "i64", "u64", "f16", "bf16", "f32", "f64"};
+    return type < TUTTI_TYPES ? names[type] : "an unknown type";
+}
+
+const char *tutti_op_name(unsigned op)
+{
+    static const char *const names[TUTTI_OPS] = {"sum", "prod", "min", "max",
+                                                 "avg", "band", "bor", "bxor"};
+    return op < TUTTI_OPS ? names[op] : "an unknown operation";
+}
