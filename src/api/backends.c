@@ -1,0 +1,59 @@
+/* The choice of backend. */
+#include "api/comm.h"
+#include "socket/socket.h"
+
+#ifdef TUTTI_WITH_FEDERATED
+#include "federated/federated.h"
+#endif
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A job of one rank with no address has no one to meet: it needs no thread and no socket. */
+
+static tutti_status create_solo(tutti_session *session, void **state)
+{
+    (void)session;
+    *state = calloc(1, TUTTI_NAME_BYTES);
+    if (!*state)
+        return TUTTI_OUT_OF_MEMORY();
+    gethostname(*state, TUTTI_NAME_BYTES - 1);
+    return TUTTI_OK;
+}
+
+static tutti_status run_solo(void *state, const tutti_collective *call)
+{
+    (void)state;
+    tutti_copy_own_block(call, 0);
+    return TUTTI_OK;
+}
+
+static const char *name_solo(const void *state, int rank)
+{
+    (void)rank;
+    return state;
+}
+
+static const tutti_backend solo_backend = {
+    .create = create_solo, .run = run_solo, .rank_name = name_solo, .destroy = free};
+
+/* A build without the federated backend has refused such a config by now. */
+
+const tutti_backend *tutti_backend_for(const tutti_config *config)
+{
+#ifdef TUTTI_WITH_FEDERATED
+    if (tutti_config_is_federated(config))
+        return &tutti_party_backend;
+#endif
+    return config->text[TUTTI_KEY_ADDRESS] ? &tutti_socket_backend : &solo_backend;
+}
+
+const tutti_server_backend *tutti_server_backend_for(const tutti_config *config)
+{
+#ifdef TUTTI_WITH_FEDERATED
+    if (tutti_config_is_federated(config))
+        return &tutti_aggregator_backend;
+#endif
+    (void)config;
+    return &tutti_tracker_backend;
+}

@@ -1,0 +1,307 @@
+#include "job/registry.h"
+
+#include "job/outcomes.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { RIVAL_GRACE_MS = 700 };
+
+void tutti_registry_open(tutti_registry *registry, const tutti_host *host, void *context,
+                         const tutti_config *config, tutti_outcomes *outcomes)
+{
+    *registry = (tutti_registry){.host = host,
+                                 .context = context,
+                                 .limits = tutti_config_clocks(config),
+                                 .verbosity = tutti_config_verbosity(config),
+                                 .outcomes = outcomes};
+    tutti_advance_clock(&registry->clock);
+}
+
+static tutti_phrase describe_identity(const tutti_claim *claim)
+{
+    if (claim->pid)
+        return tutti_make_phrase("%s, pid %" PRIu32, claim->name, claim->pid);
+    return tutti_make_phrase("%s", claim->name);
+}
+
+static tutti_phrase describe_claimant(const tutti_member *member)
+{
+    return tutti_make_phrase("%s, from %s", describe_identity(&member->claim).text,
+                             member->claim.origin);
+}
+
+tutti_phrase tutti_describe_member(const tutti_member *member)
+{
+    const tutti_phrase who = describe_identity(&member->claim);
+    if (member->rank == TUTTI_NO_RANK)
+        return tutti_make_phrase("a rank not yet numbered (%s)", who.text);
+    return tutti_make_phrase("rank %d (%s)", member->rank, who.text);
+}
+
+tutti_job *tutti_registry_find(const tutti_registry *registry, const char *name)
+{
+    tutti_job *job = registry->jobs;
+    while (job && strcmp(job->name, name) != 0)
+        job = job->next;
+    return job;
+}
+
+void tutti_registry_end_job(tutti_registry *registry, tutti_job *job, const tutti_cause *outcome)
+{
+    tutti_job **link = &registry->jobs;
+    while (*link != job)
+        link = &(*link)->next;
+    *link = job->next;
+
+    if (outcome->status == TUTTI_OK)
+        tutti_log(registry->verbosity, TUTTI_LOG_INFO, "job '%s' finished", job->name);
+    else
+        tutti_log(registry->verbosity, TUTTI_LOG_ERROR, "job '%s' failed: %s", job->name,
+                  outcome->text);
+    /* Before the ranks hear, so that whoever has seen them end finds the outcome there. */
+    if (registry->outcomes)
+        tutti_outcomes_add(registry->outcomes, outcome);
+    registry->host->release(registry->context, job);
+
+    /* Rank 0 last: it may hold the tracker, and exit as soon as it hears. */
+    for (int last = 0; last <= 1; last++) {
+        for (int i = 0; i < job->present; i++) {
+            if ((job->members[i]->rank == 0) == last) {
+                job->members[i]->job = NULL;
+                registry->host->dismiss(job->members[i], outcome);
+            }
+        }
+    }
+    free(job->members);
+    free(job);
+}
+
+void tutti_registry_refuse(tutti_registry *registry, tutti_member *member, const tutti_cause *why)
+{
+    tutti_log(registry->verbosity, TUTTI_LOG_WARN, "refused a connection from %s: %s",
+              member->claim.origin, why->text);
+    registry->host->dismiss(member, why);
+}
+
+static void forget_rival(tutti_registry *registry, tutti_member *member)
+{
+    tutti_member **link = &registry->rivals;
+    while (*link != member)
+        link = &(*link)->next_rival;
+    *link = member->next_rival;
+    member->is_rival = false;
+}
+
+void tutti_registry_end_all(tutti_registry *registry, const tutti_cause *why)
+{
+    while (registry->rivals) {
+        tutti_member *rival = registry->rivals;
+        forget_rival(registry, rival);
+        registry->host->dismiss(rival, why);
+    }
+    while (registry->jobs)
+        tutti_registry_end_job(registry, registry->jobs, why);
+}
+
+void tutti_registry_lose(tutti_registry *registry, tutti_member *member, const char *how)
+{
+    if (member->is_rival)
+        forget_rival(registry, member);
+    if (!member->job)
+        return;
+    const tutti_cause cause = tutti_make_cause(TUTTI_ERR_PEER, member->rank, "%s was lost: %s",
+                                               tutti_describe_member(member).text, how);
+    tutti_registry_end_job(registry, member->job, &cause);
+}
+
+/* A job that is still assembling cannot tell which claim is right, so all of it is told. */
+static void refuse_conflict(tutti_registry *registry, tutti_job *job, tutti_member *member,
+                            const tutti_cause *cause)
+{
+    tutti_registry_refuse(registry, member, cause);
+    if (job && !job->running)
+        tutti_registry_end_job(registry, job, cause);
+}
+
+static tutti_job *open_job(tutti_registry *registry, const tutti_claim *claim)
+{
+    tutti_job *job = calloc(1, sizeof *job);
+    tutti_member **table = calloc(2 * (size_t)claim->world_size, sizeof(tutti_member *));
+    if (!job || !table) {
+        free(job);
+        free(table);
+        return NULL;
+    }
+    memcpy(job->name, claim->job, sizeof job->name);
+    job->size = claim->world_size;
+    job->members = table;
+    job->seats = table + job->size;
+    job->created_ms = registry->clock.now_ms;
+    job->peer_timeout_ms = registry->limits.peer_timeout_ms;
+    job->next = registry->jobs;
+    registry->jobs = job;
+    return job;
+}
+
+static int compare_by_host(const void *left, const void *right)
+{
+    const tutti_member *a = *(tutti_member *const *)left;
+    const tutti_member *b = *(tutti_member *const *)right;
+    const int order = strcmp(a->claim.name, b->claim.name);
+    return order ? order : a->arrival - b->arrival;
+}
+
+/* Ranks of one host go side by side, where the reduction order combines them first. */
+static void start_job(tutti_registry *registry, tutti_job *job)
+{
+    qsort(job->members, (size_t)job->size, sizeof(tutti_member *), compare_by_host);
+    int free_seat = 0;
+    for (int i = 0; i < job->size; i++) {
+        tutti_member *member = job->members[i];
+        job->peer_timeout_ms =
+            tutti_stricter_limit(job->peer_timeout_ms, member->claim.peer_timeout_ms);
+        member->heard_ms =
+            registry->clock.now_ms; /* it has yet to learn the job's heartbeat rate */
+        if (member->rank != TUTTI_NO_RANK)
+            continue;
+        while (job->seats[free_seat])
+            free_seat++;
+        member->rank = free_seat;
+        job->seats[free_seat] = member;
+    }
+    memcpy(job->members, job->seats, (size_t)job->size * sizeof(tutti_member *));
+    job->running = true;
+    tutti_log(registry->verbosity, TUTTI_LOG_INFO, "job '%s' started with %d ranks", job->name,
+              job->size);
+    const tutti_status status = registry->host->start(registry->context, job);
+    if (status != TUTTI_OK) {
+        const tutti_cause cause = tutti_make_cause(status, TUTTI_NO_RANK, "the %s failed: %s",
+                                                   registry->host->name, tutti_last_error());
+        tutti_registry_end_job(registry, job, &cause);
+    }
+}
+
+/* Fills in a missing world size. False, with the cause, if the claim does not fit the job. */
+static bool claim_fits(const tutti_registry *registry, const tutti_job *job, tutti_member *member,
+                       tutti_cause *cause)
+{
+    tutti_claim *claim = &member->claim;
+    const tutti_member *first = job ? job->members[0] : NULL;
+    const tutti_phrase who = tutti_describe_member(member);
+    if (claim->world_size == 0)
+        claim->world_size = job ? job->size : registry->world_size;
+
+    if (first && member->roster && first->roster && strcmp(member->roster, first->roster) != 0)
+        *cause = tutti_make_cause(
+            TUTTI_ERR_MISMATCH, member->rank,
+            "the lists of parties differ: %s has parties=%.300s, %s has parties=%.300s",
+            tutti_describe_member(first).text, first->roster, who.text, member->roster);
+    else if (first && claim->world_size != job->size)
+        *cause = tutti_make_cause(TUTTI_ERR_MISMATCH, member->rank,
+                                  "world sizes differ: %s has world_size=%d, %s has world_size=%d",
+                                  tutti_describe_member(first).text, job->size, who.text,
+                                  claim->world_size);
+    else if (registry->world_size && claim->world_size != registry->world_size)
+        *cause = tutti_make_cause(
+            TUTTI_ERR_MISMATCH, member->rank,
+            "world sizes differ: the %s has world_size=%d, %s has world_size=%d",
+            registry->host->name, registry->world_size, who.text, claim->world_size);
+    else if (claim->world_size == 0)
+        *cause = tutti_make_cause(TUTTI_ERR_CONFIG, member->rank,
+                                  "world_size is missing: neither this rank nor the %s has it",
+                                  registry->host->name);
+    else if (claim->rank >= claim->world_size)
+        *cause =
+            tutti_make_cause(TUTTI_ERR_MISMATCH, TUTTI_NO_RANK,
+                             "%s is outside the job's world_size=%d", who.text, claim->world_size);
+    else
+        return true;
+    return false;
+}
+
+static tutti_member *seat_holder(const tutti_job *job, const tutti_member *member)
+{
+    return member->rank == TUTTI_NO_RANK || member->rank >= job->size ? NULL
+                                                                      : job->seats[member->rank];
+}
+
+void tutti_registry_join(tutti_registry *registry, tutti_member *member)
+{
+    tutti_job *job = tutti_registry_find(registry, member->claim.job);
+    tutti_cause cause;
+    member->rank = member->claim.rank;
+    member->report.finished = true;
+    if (!claim_fits(registry, job, member, &cause)) {
+        refuse_conflict(registry, job, member, &cause);
+        return;
+    }
+    if (job && (job->running || seat_holder(job, member))) {
+        member->is_rival = true;
+        member->rival_since_ms = registry->clock.now_ms;
+        member->next_rival = registry->rivals;
+        registry->rivals = member;
+        if (seat_holder(job, member))
+            tutti_registry_ping(registry, seat_holder(job, member));
+        return;
+    }
+    job = job ? job : open_job(registry, &member->claim);
+    if (!job) {
+        cause = tutti_make_cause(TUTTI_ERR_MEMORY, TUTTI_NO_RANK, "the %s is out of memory",
+                                 registry->host->name);
+        tutti_registry_refuse(registry, member, &cause);
+        return;
+    }
+    member->job = job;
+    member->arrival = job->present;
+    job->members[job->present++] = member;
+    if (member->rank != TUTTI_NO_RANK)
+        job->seats[member->rank] = member;
+    tutti_registry_hear(registry, member);
+    tutti_log(registry->verbosity, TUTTI_LOG_DEBUG, "job '%s': %s came from %s", job->name,
+              tutti_describe_member(member).text, member->claim.origin);
+    registry->host->admit(member, registry->limits.peer_timeout_ms);
+    if (job->present == job->size)
+        start_job(registry, job);
+}
+
+/* A holder that answers was claimed twice. One that does not was restarted: its old run ends. */
+static bool settle_rival(tutti_registry *registry, tutti_member *rival)
+{
+    tutti_job *job = tutti_registry_find(registry, rival->claim.job);
+    const tutti_member *holder = job ? seat_holder(job, rival) : NULL;
+    const bool contested = job && (job->running || holder);
+    const bool holder_lives = holder && !holder->pinged;
+    if (contested && !holder_lives &&
+        registry->clock.now_ms - rival->rival_since_ms < RIVAL_GRACE_MS)
+        return false;
+
+    tutti_cause cause;
+    forget_rival(registry, rival);
+    if (holder_lives) {
+        cause = tutti_make_cause(TUTTI_ERR_MISMATCH, rival->rank,
+                                 "rank %d of job '%s' is claimed twice: by %s and by %s; give each "
+                                 "process its own rank, and each job its own name",
+                                 rival->rank, job->name, describe_claimant(holder).text,
+                                 describe_claimant(rival).text);
+        refuse_conflict(registry, job, rival, &cause);
+    } else if (contested && !holder) {
+        cause = tutti_make_cause(
+            TUTTI_ERR_MISMATCH, TUTTI_NO_RANK,
+            "job '%s' already runs with all of its %d ranks, so %s is one too many", job->name,
+            job->size, describe_claimant(rival).text);
+        tutti_registry_refuse(registry, rival, &cause);
+    } else {
+        if (holder)
+            tutti_registry_lose(registry, job->seats[rival->rank],
+                                "it fell silent and was restarted");
+        tutti_registry_join(registry, rival);
+    }
+    return true;
+}
+
+void tutti_registry_settle_rivals(tutti_registry *registry)
+{
+    for (tutti_member *rival = registry->rivals; rival;)
+        rival = settle_rival(registry, rival) ? registry->rivals : rival->next_rival;
+}

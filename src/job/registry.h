@@ -1,0 +1,126 @@
+/* What tracker and aggregator share: who sits in which job, and why a job ends.
+ * One thread uses a registry. It touches no socket, and acts through tutti_host. */
+#ifndef TUTTI_JOB_REGISTRY_H
+#define TUTTI_JOB_REGISTRY_H
+
+#include "base/backend.h"
+#include "base/clock.h"
+#include "job/messages.h"
+
+typedef struct tutti_job tutti_job;
+typedef struct tutti_member tutti_member;
+typedef struct tutti_registry tutti_registry;
+
+/* The first field of the host's own struct for a connection. */
+struct tutti_member {
+    tutti_claim claim;
+    const char *roster; /* the job's parties as this member lists them, or NULL */
+    tutti_job *job;     /* NULL unless it holds a seat */
+    int rank;
+    int arrival;
+    tutti_report report;
+    int64_t heard_ms;
+    bool pinged; /* and not heard since */
+
+    /* A rival claims a seat that is taken, and waits to learn whether the holder lives. */
+    bool is_rival;
+    tutti_member *next_rival;
+    int64_t rival_since_ms;
+};
+
+struct tutti_job {
+    tutti_job *next;
+    char name[TUTTI_NAME_BYTES];
+    int size, present;
+    bool running;
+    tutti_member **members; /* `present` of them; in rank order once the job runs */
+    tutti_member **seats;   /* by rank */
+    int64_t created_ms, peer_timeout_ms;
+    int finalizing;
+
+    /* A rank's clock ran out. Its culprit is named once the others have said where they are. */
+    tutti_member *stalled;
+    int64_t stalled_since_ms, stalled_waited_ms;
+
+    /* A complaint about a rank counts only if that rank proves not to be lost itself. */
+    bool holding, suspect_pinged;
+    int64_t held_since_ms;
+    tutti_cause held;
+
+    int64_t awaited_at_ms; /* `awaited` is cached, as every rank of a stalled job asks for it */
+    uint64_t awaited_number;
+    tutti_cause awaited;
+
+    void *state; /* the host's */
+};
+
+/* No callback may call back into the registry. */
+typedef struct {
+    const char *name; /* "tracker" or "aggregator" */
+    void (*admit)(tutti_member *member, int64_t peer_timeout_ms);
+    tutti_status (*start)(void *context, tutti_job *job);
+    void (*ping)(tutti_member *member);
+    void (*notify)(tutti_member *member, const char *text);
+    /* The member's last message: a refusal, or how its job ended. */
+    void (*dismiss)(tutti_member *member, const tutti_cause *verdict);
+    void (*release)(void *context, tutti_job *job);
+} tutti_host;
+
+struct tutti_registry {
+    const tutti_host *host;
+    void *context;
+    tutti_clocks limits;
+    tutti_verbosity verbosity;
+    int world_size;           /* that every job must have, or 0 */
+    tutti_outcomes *outcomes; /* may be NULL */
+
+    tutti_awake_clock clock; /* the host advances it before it hands over events */
+    int64_t ticked_ms;
+    tutti_job *jobs;
+    tutti_member *rivals;
+};
+
+/* registry.c: joining and ending */
+
+void tutti_registry_open(tutti_registry *registry, const tutti_host *host, void *context,
+                         const tutti_config *config, tutti_outcomes *outcomes);
+void tutti_registry_join(tutti_registry *registry, tutti_member *member);
+void tutti_registry_refuse(tutti_registry *registry, tutti_member *member, const tutti_cause *why);
+/* The member's connection is gone. The registry keeps no pointer to it afterwards. */
+void tutti_registry_lose(tutti_registry *registry, tutti_member *member, const char *how);
+void tutti_registry_settle_rivals(tutti_registry *registry);
+/* Dismisses every member and frees the job. */
+void tutti_registry_end_job(tutti_registry *registry, tutti_job *job, const tutti_cause *outcome);
+void tutti_registry_end_all(tutti_registry *registry, const tutti_cause *why);
+tutti_job *tutti_registry_find(const tutti_registry *registry, const char *name);
+
+/* "rank 2 (node7, pid 4121)" */
+tutti_phrase tutti_describe_member(const tutti_member *member);
+
+static inline tutti_caller tutti_member_as_caller(const tutti_member *member, tutti_signature call)
+{
+    return (tutti_caller){member->rank, member->claim.name, call};
+}
+
+static inline void tutti_registry_hear(const tutti_registry *registry, tutti_member *member)
+{
+    member->heard_ms = registry->clock.now_ms;
+    member->pinged = false;
+}
+
+static inline void tutti_registry_ping(const tutti_registry *registry, tutti_member *member)
+{
+    member->pinged = true;
+    registry->host->ping(member);
+}
+
+/* judge.c: what members say, and the clocks. Each of these may end the member's job. */
+
+void tutti_registry_take_report(tutti_registry *registry, tutti_member *member,
+                                const tutti_report *report);
+void tutti_registry_take_remark(tutti_registry *registry, tutti_member *member,
+                                const tutti_remark *remark);
+/* Call often. True when a tick has passed. */
+bool tutti_registry_tick(tutti_registry *registry);
+
+#endif

@@ -1,0 +1,85 @@
+/* One rank's membership of one job: what the caller, the service thread and tutti_abort share.
+ *
+ * The server decides a job's first cause, so that all ranks report the same one. A caller that
+ * meets trouble therefore only raises it, and waits for the verdict. No lock is used here, as
+ * tutti_abort may interrupt the caller anywhere. */
+#ifndef TUTTI_JOB_SESSION_H
+#define TUTTI_JOB_SESSION_H
+
+#include "base/backend.h"
+#include "base/thread.h"
+#include "job/history.h"
+#include "job/messages.h"
+
+typedef enum {
+    TUTTI_PHASE_CREATED,
+    TUTTI_PHASE_JOINING,
+    TUTTI_PHASE_RUNNING,
+    TUTTI_PHASE_ENDED /* cleanly; a failure leaves the phase as it was */
+} tutti_phase;
+
+struct tutti_session {
+    tutti_config config;
+    tutti_verbosity verbosity;
+    const tutti_backend *backend;
+    void *state;
+    atomic_int rank, size; /* -1 until known */
+    _Atomic tutti_phase phase;
+
+    _Atomic tutti_status failure; /* set once, after `cause` */
+    atomic_bool cause_taken;
+    tutti_cause cause;
+
+    atomic_bool abort_taken, abort_ready;
+    atomic_int aborts_under_way;
+    char abort_reason[TUTTI_MESSAGE_BYTES / 2];
+
+    atomic_bool mail_waiting; /* from the caller to the service thread */
+    tutti_remark mail;
+
+    tutti_thread service;
+    atomic_bool serving;
+    int service_bell, caller_bell;
+
+    tutti_history history;
+};
+
+/* Takes a zeroed session, which tutti_session_close accepts whether or not this succeeds. */
+TUTTI_MUST_USE tutti_status tutti_session_open(tutti_session *session, const char *config);
+void tutti_session_close(tutti_session *session);
+
+static inline tutti_status tutti_session_failure(const tutti_session *session)
+{
+    return atomic_load_explicit(&session->failure, memory_order_acquire);
+}
+
+/* For the caller. Those that return the session's failure leave its text in session->cause. */
+
+TUTTI_MUST_USE tutti_status tutti_session_join(tutti_session *session);
+TUTTI_MUST_USE tutti_status tutti_session_leave(tutti_session *session);
+TUTTI_MUST_USE tutti_status tutti_session_print(tutti_session *session, const char *text);
+
+/* Sleeps until `ready`, which is checked whenever the caller's bell rings, or a failure. */
+TUTTI_MUST_USE tutti_status tutti_session_await(tutti_session *session,
+                                                bool (*ready)(const void *context),
+                                                const void *context);
+
+/* Asks the server to end the job, and returns the failure that it settles on. */
+TUTTI_MUST_USE tutti_status tutti_session_raise(tutti_session *session, tutti_remark_kind kind,
+                                                const tutti_cause *cause);
+/* The same for a failure of this rank's own, whose message is this thread's last error. */
+TUTTI_MUST_USE tutti_status tutti_session_raise_fault(tutti_session *session, tutti_status status);
+
+/* For any thread, and safe in a signal handler. The first failure stays. */
+
+void tutti_session_fail(tutti_session *session, const tutti_cause *cause);
+void tutti_session_abort(tutti_session *session, const char *reason);
+void tutti_session_abort_cause(const tutti_session *session, tutti_cause *cause);
+
+/* For the service thread. */
+
+void tutti_session_enter_phase(tutti_session *session, tutti_phase phase);
+/* True once the session has failed or is being aborted. Fits tutti_patience. */
+bool tutti_session_is_cancelled(const void *session);
+
+#endif

@@ -1,0 +1,54 @@
+/* What must agree between the ranks for a call to be the same call. */
+#ifndef TUTTI_JOB_SIGNATURE_H
+#define TUTTI_JOB_SIGNATURE_H
+
+#include "base/collective.h"
+#include "base/text.h"
+
+/* Two words with no padding, so that it is compared, hashed and sent as it lies. */
+typedef struct {
+    uint64_t count;  /* of a block; the sum of `counts` where there are such; 0 in alltoallv */
+    uint32_t digest; /* of `counts` */
+    uint16_t root;
+    uint8_t kind;
+    uint8_t type_and_op; /* type << 4 | op */
+} tutti_signature;
+
+_Static_assert(sizeof(tutti_signature) == 16, "a signature has no padding");
+
+typedef struct {
+    uint64_t number; /* the first call is #1 */
+    uint64_t hash;   /* of the signatures of this call and all before it */
+    tutti_signature signature;
+} tutti_call_record;
+
+static inline uint64_t tutti_mix(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 29;
+}
+
+static inline bool tutti_same_signature(const tutti_signature *a, const tutti_signature *b)
+{
+    return !memcmp(a, b, sizeof *a);
+}
+
+tutti_signature tutti_sign(const tutti_collective *call, int size);
+
+/* These accept any bytes, as a peer may send them. */
+const char *tutti_call_name(const tutti_signature *signature);
+tutti_phrase tutti_describe_call(const tutti_signature *signature);
+
+typedef struct {
+    int rank;
+    const char *name;
+    tutti_signature signature;
+} tutti_caller;
+
+tutti_cause tutti_calls_differ(uint64_t number, tutti_caller a, tutti_caller b);
+
+/* Two ranks agree on an alltoallv but for the count of one block. */
+tutti_cause tutti_counts_differ(uint64_t number, tutti_caller sender, uint64_t sent,
+                                tutti_caller receiver, uint64_t expected);
+
+#endif
