@@ -1,0 +1,35 @@
+/* The algorithms. Each file opens with its idea and cost, where P is the number of ranks and n the
+ * bytes of the whole message. All of them assume P > 1. A failure is the session's. */
+#ifndef TUTTI_SOCKET_ALGORITHMS_ALGORITHMS_H
+#define TUTTI_SOCKET_ALGORITHMS_ALGORITHMS_H
+
+#include "socket/algorithms/team.h"
+
+typedef tutti_status tutti_algorithm_body(tutti_team *team, const tutti_collective *call);
+
+tutti_algorithm_body tutti_allreduce_by_doubling;
+tutti_algorithm_body tutti_allreduce_by_halving_doubling;
+tutti_algorithm_body tutti_allreduce_by_halving_ring;
+tutti_algorithm_body tutti_reduce_by_tree;
+tutti_algorithm_body tutti_reduce_scatter_by_halving;
+tutti_algorithm_body tutti_broadcast_by_binomial_tree;
+tutti_algorithm_body tutti_broadcast_by_chain;
+tutti_algorithm_body tutti_allgather_by_doubling;
+tutti_algorithm_body tutti_allgather_by_ring;
+tutti_algorithm_body tutti_gather_by_binomial_tree;
+tutti_algorithm_body tutti_scatter_by_binomial_tree;
+tutti_algorithm_body tutti_alltoall_by_pairs;
+tutti_algorithm_body tutti_barrier_by_dissemination;
+
+/* Passes each rank's block of `buffer` round the ring. `slot_of_rank` is NULL for rank order. */
+TUTTI_MUST_USE tutti_status tutti_pass_round_ring(tutti_team *team, uint8_t *buffer,
+                                                  const tutti_layout *blocks,
+                                                  const int *slot_of_rank);
+
+/* In a binomial tree, the ranks from `distance` to before `distance` + span form a subtree. */
+static inline int tutti_binomial_span(int distance, int size)
+{
+    return distance > 0 ? distance & -distance : 2 << (31 - __builtin_clz((unsigned)size - 1));
+}
+
+#endif

@@ -1,0 +1,44 @@
+/* How a link is made. The higher rank dials and says hello, and the lower one's service thread
+ * answers with a preamble, so the answer never depends on what its program is doing. */
+#ifndef TUTTI_SOCKET_LINKS_HELLO_H
+#define TUTTI_SOCKET_LINKS_HELLO_H
+
+#include "socket/links/link.h"
+
+#include <stddef.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+typedef struct {
+    tutti_preamble preamble;
+    uint64_t nonce;
+    uint32_t from, to;
+} tutti_hello;
+
+/* Room for the descriptor of a link's shared memory, which travels with the hello. */
+typedef union {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+} tutti_enclosure;
+
+/* The abstract socket at which a rank takes links from its own host. */
+static inline socklen_t tutti_local_address(const char *address, int port,
+                                            struct sockaddr_un *local)
+{
+    const tutti_phrase name = tutti_make_phrase("tutti-%d-%.90s", port, address);
+    *local = (struct sockaddr_un){.sun_family = AF_UNIX};
+    memcpy(local->sun_path + 1, name.text, strlen(name.text));
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name.text));
+}
+
+static inline bool tutti_peer_is_same_user(int fd)
+{
+    struct ucred peer;
+    socklen_t length = sizeof peer;
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
+}
+
+/* Makes the link to a lower rank. A failure is the session's. */
+TUTTI_MUST_USE tutti_status tutti_dial_link(tutti_mesh *mesh, int peer);
+
+#endif

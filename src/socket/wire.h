@@ -1,0 +1,95 @@
+/* The messages between a rank and its tracker, as docs/protocol.md specifies them. */
+#ifndef TUTTI_SOCKET_WIRE_H
+#define TUTTI_SOCKET_WIRE_H
+
+#include "base/config.h"
+#include "job/history.h"
+#include "job/messages.h"
+#include "socket/cores.h"
+#include "socket/cursor.h"
+
+enum {
+    TUTTI_WIRE_VERSION = 1,
+    TUTTI_HEAD_BYTES = 8, /* of a preamble, and of a frame's header */
+    TUTTI_MOST_JOIN_BYTES = 2048,
+    TUTTI_MOST_FRAME_BYTES = 9 * 1024 /* but for a roster */
+};
+
+/* Both ends of every connection open with this, in every version. */
+typedef struct {
+    char magic[5];
+    char role;
+    uint16_t version;
+} tutti_preamble;
+
+typedef enum { TUTTI_ROLE_RANK = 'R', TUTTI_ROLE_TRACKER = 'T', TUTTI_ROLE_LINK = 'L' } tutti_role;
+
+static inline tutti_preamble tutti_preamble_of(tutti_role role)
+{
+    return (tutti_preamble){{'t', 'u', 't', 't', 'i'}, (char)role, TUTTI_WIRE_VERSION};
+}
+
+static inline bool tutti_preamble_has_role(const tutti_preamble *preamble, tutti_role role)
+{
+    return !memcmp(preamble->magic, "tutti", sizeof preamble->magic) &&
+           preamble->role == (char)role;
+}
+
+typedef enum {
+    /* To the tracker. */
+    TUTTI_FRAME_JOIN = 1,
+    TUTTI_FRAME_REPORT = 2,
+    TUTTI_FRAME_REMARK = 3,
+    TUTTI_FRAME_HISTORY = 4,
+    /* To a rank. */
+    TUTTI_FRAME_ADMIT = 16,
+    TUTTI_FRAME_START = 17,
+    TUTTI_FRAME_ROSTER = 18, /* roster.h reads and writes this one */
+    TUTTI_FRAME_ALIVE = 19,
+    TUTTI_FRAME_PING = 20,
+    TUTTI_FRAME_NOTICE = 21,
+    TUTTI_FRAME_RECALL = 22,
+    TUTTI_FRAME_VERDICT = 23
+} tutti_frame_type;
+
+/* Where a rank is, and what its host offers. */
+typedef struct {
+    char address[TUTTI_NAME_BYTES]; /* empty on the tracker's own host */
+    int port;
+    bool shm;
+    tutti_cores cores;
+} tutti_whereabouts;
+
+typedef struct {
+    tutti_claim claim;
+    tutti_whereabouts where;
+    char token[TUTTI_NAME_BYTES];
+} tutti_join;
+
+/* A request for up to `depth` calls that end with call `number`, or the answer, newest first. */
+typedef struct {
+    uint64_t number;
+    int depth, count;
+    tutti_call_record calls[TUTTI_HISTORY_CALLS];
+} tutti_recall;
+
+typedef struct {
+    tutti_frame_type type;
+    union {
+        tutti_join join;
+        tutti_report report;
+        tutti_remark remark;
+        tutti_recall recall; /* RECALL and HISTORY */
+        tutti_clocks clocks; /* ADMIT */
+        int rank;            /* START */
+        tutti_cause cause;   /* VERDICT, and the text of a NOTICE */
+    };
+} tutti_frame;
+
+/* Writes header and body to `out`, of TUTTI_MOST_FRAME_BYTES, and returns their length. */
+size_t tutti_encode_frame(const tutti_frame *frame, uint8_t *out);
+
+/* False if the body is malformed. A type that it does not know has no body to check. */
+bool tutti_decode_frame(uint32_t type, tutti_reader body, tutti_frame *frame);
+
+#endif
