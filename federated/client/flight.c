@@ -1,0 +1,138 @@
+/* One collective at a party: its chunks go up as the window allows, and results land in place. */
+#include "federated/client/party.h"
+
+#include "reduce/reduce.h"
+
+static void list_counts(const tutti_layout *layout, int size, tutti_type type, uint64_t *counts)
+{
+    for (int rank = 0; rank < size; rank++)
+        counts[rank] = tutti_block_bytes(layout, rank) / tutti_type_bytes(type);
+}
+
+static void announce_call(tutti_party *party, const tutti_collective *call, int size)
+{
+    Tutti__V1__Record record = tutti_record_to_wire(&party->flight.record);
+    Tutti__V1__Call note = TUTTI__V1__CALL__INIT;
+    note.record = &record;
+    if (call->blocks.starts) {
+        note.n_counts = (size_t)size;
+        note.counts = party->counts;
+        list_counts(&call->blocks, size, call->type, note.counts);
+    }
+    if (call->kind == TUTTI_CALL_ALLTOALLV) {
+        note.n_recv_counts = (size_t)size;
+        note.recv_counts = party->counts + size;
+        list_counts(&call->recv_blocks, size, call->type, note.recv_counts);
+    }
+    tutti_post_note(&party->outbox, TUTTI_PARTY_NOTE(CALL, call, &note));
+}
+
+static void post_next_chunk(tutti_party *party)
+{
+    tutti_flight *flight = &party->flight;
+    Tutti__V1__Chunk chunk = TUTTI__V1__CHUNK__INIT;
+    chunk.number = flight->record.number;
+    chunk.hash = flight->record.hash;
+    chunk.peer = (uint32_t)flight->upload.peer;
+    chunk.offset = flight->upload.offset;
+    chunk.data = (ProtobufCBinaryData){
+        flight->upload.nbytes,
+        tutti_offset(flight->call->send, tutti_upload_position(&flight->upload))};
+    tutti_post_note(&party->outbox, TUTTI_PARTY_NOTE(CHUNK, chunk, &chunk));
+    tutti_upload_advance(&flight->upload);
+    tutti_history_note_progress(&party->session->history);
+}
+
+void tutti_party_pump(tutti_party *party)
+{
+    tutti_flight *flight = &party->flight;
+    const tutti_upload *upload = &flight->upload;
+    if (!party->stream)
+        return;
+    while (flight->call && upload->nbytes > 0 && party->outbox.nbytes < party->chunk_bytes &&
+           !party->outbox.starved &&
+           upload->sent + upload->nbytes <= flight->credit + party->window_bytes)
+        post_next_chunk(party);
+    tutti_stream_write(party->stream, &party->outbox);
+    if (flight->call && flight->agreed && flight->due_bytes == 0 && upload->sent == upload->total &&
+        !party->outbox.starved) {
+        flight->call = NULL;
+        atomic_store(&party->landed, true);
+        tutti_bell_ring(party->session->caller_bell);
+    }
+}
+
+static bool concerns_flight(const tutti_flight *flight, uint64_t number)
+{
+    return flight->call && flight->record.number == number;
+}
+
+tutti_status tutti_party_take_chunk(tutti_party *party, const Tutti__V1__Chunk *chunk)
+{
+    tutti_flight *flight = &party->flight;
+    const int size = party->session->size;
+    if (!concerns_flight(flight, chunk->number) || chunk->hash != flight->record.hash ||
+        chunk->peer >= (uint32_t)size)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent data for a call that this party is not in");
+    const tutti_range block =
+        tutti_due_from(flight->call, party->session->rank, size, (int)chunk->peer);
+    size_t *received = &party->received[chunk->peer];
+    if (chunk->offset != *received || chunk->data.len == 0 ||
+        chunk->data.len > tutti_range_bytes(block) - *received)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent data that this party is not due");
+    memcpy(flight->call->recv + block.start + *received, chunk->data.data, chunk->data.len);
+    *received += chunk->data.len;
+    flight->due_bytes -= chunk->data.len;
+    flight->agreed = true;
+    tutti_history_note_progress(&party->session->history);
+    return TUTTI_OK;
+}
+
+void tutti_party_take_credit(tutti_party *party, const Tutti__V1__Credit *credit)
+{
+    if (concerns_flight(&party->flight, credit->number))
+        party->flight.credit = tutti_min_size(credit->total_bytes, party->flight.upload.sent);
+}
+
+void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agreed)
+{
+    if (concerns_flight(&party->flight, agreed->number))
+        party->flight.agreed = true;
+}
+
+static void set_flight(tutti_party *party, const tutti_collective *call)
+{
+    const int rank = party->session->rank;
+    const int size = party->session->size;
+    sigset_t before;
+    tutti_block_signals(&before);
+    pthread_mutex_lock(&party->lock);
+    party->flight = (tutti_flight){call, party->session->history.current, .agreed = false};
+    if (call) {
+        party->flight.upload = tutti_upload_begin(call, rank, size, party->chunk_bytes);
+        party->flight.due_bytes = tutti_due_bytes(call, rank, size);
+        memset(party->received, 0, (size_t)size * sizeof *party->received);
+        atomic_store(&party->landed, false);
+        announce_call(party, call, size);
+        tutti_party_pump(party);
+    }
+    pthread_mutex_unlock(&party->lock);
+    tutti_restore_signals(&before);
+}
+
+static bool flight_has_landed(const void *party)
+{
+    return atomic_load(&((const tutti_party *)party)->landed);
+}
+
+tutti_status tutti_party_run(void *party, const tutti_collective *call)
+{
+    tutti_session *session = ((tutti_party *)party)->session;
+    set_flight(party, call);
+    if (!tutti_call_shapes[call->kind].reduces)
+        tutti_copy_own_block(call, session->rank);
+    const tutti_status status = tutti_session_await(session, flight_has_landed, party);
+    if (status != TUTTI_OK)
+        set_flight(party, NULL);
+    return status;
+}

@@ -1,0 +1,56 @@
+/* The federated backend's state in one party. */
+#ifndef TUTTI_FEDERATED_CLIENT_PARTY_H
+#define TUTTI_FEDERATED_CLIENT_PARTY_H
+
+#include "federated/rpc/route.h"
+#include "federated/rpc/rpc.h"
+#include "job/watch.h"
+
+/* The call under way. The service thread touches the caller's buffers only through it. */
+typedef struct {
+    const tutti_collective *call; /* NULL between calls */
+    tutti_call_record record;
+    tutti_upload upload;
+    size_t credit, due_bytes;
+    bool agreed;
+} tutti_flight;
+
+typedef struct {
+    tutti_session *session;
+    tutti_watch watch;
+    tutti_identity identity; /* empty for plain text */
+    tutti_rpc *rpc;
+
+    /* Set before the job starts. */
+    char **names;
+    size_t chunk_bytes, window_bytes;
+    size_t *received; /* of the current call, by source */
+    uint64_t *counts; /* room for a Call's */
+
+    /* The caller starts each call's first write itself, which saves a thread's wake-up. It blocks
+     * signals while it holds the lock, as a handler's tutti_abort waits for the service thread. */
+    pthread_mutex_t lock;
+    tutti_stream *stream;
+    tutti_outbox outbox;
+    tutti_flight flight;
+    atomic_bool landed;
+} tutti_party;
+
+/* flight.c. All but the first need the lock. A failure is the aggregator's fault. */
+
+TUTTI_MUST_USE tutti_status tutti_party_run(void *party, const tutti_collective *call);
+/* Writes what the stream and the window allow, and ends the call once it is complete. */
+void tutti_party_pump(tutti_party *party);
+TUTTI_MUST_USE tutti_status tutti_party_take_chunk(tutti_party *party,
+                                                   const Tutti__V1__Chunk *chunk);
+void tutti_party_take_credit(tutti_party *party, const Tutti__V1__Credit *credit);
+void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agreed);
+
+/* dialogue.c: the notes that are not about one call. These need the lock too. */
+
+void tutti_party_say_hello(tutti_party *party);
+void tutti_party_send_report(void *party, const tutti_report *report);
+void tutti_party_send_remark(void *party, const tutti_remark *remark);
+void tutti_party_take_message(tutti_party *party, tutti_span message);
+
+#endif

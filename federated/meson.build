@@ -1,0 +1,45 @@
+wanted = get_option('federated')
+grpc = dependency('grpc', required: wanted)
+protobuf_c = dependency('libprotobuf-c', required: wanted)
+openssl = dependency('openssl', version: '>= 3.0', required: wanted)
+protoc = find_program('protoc-c', required: wanted)
+federated = grpc.found() and protobuf_c.found() and openssl.found() and protoc.found()
+if not federated
+    subdir_done()
+endif
+
+add_project_arguments('-DTUTTI_WITH_FEDERATED', language: 'c')
+messages = custom_target(input: 'rpc/tutti.proto', output: ['tutti.pb-c.c', 'tutti.pb-c.h'],
+                         command: [protoc, '--proto_path', meson.current_source_dir() / 'rpc',
+                                   '--c_out', '@OUTDIR@', 'tutti.proto'])
+generated_headers += messages[1]
+install_data('rpc/tutti.proto', install_dir: get_option('datadir') / 'tutti')
+
+grpc_flags = ['-L' + grpc.get_variable('libdir'), '-lgrpc', '-lgpr']
+dependencies += [
+    declare_dependency(dependencies: grpc.partial_dependency(compile_args: true, includes: true),
+                       link_args: grpc_flags),
+    protobuf_c,
+    openssl,
+]
+link_flags += grpc_flags + ['-lprotobuf-c', '-lssl', '-lcrypto']
+
+sources += messages
+sources += files(
+    'client/dialogue.c',
+    'client/flight.c',
+    'client/party.c',
+    'client/probe.c',
+    'pki/identity.c',
+    'pki/issue.c',
+    'rpc/notes.c',
+    'rpc/outbox.c',
+    'rpc/route.c',
+    'rpc/rpc.c',
+    'server/admission.c',
+    'server/aggregator.c',
+    'server/agreement.c',
+    'server/exchange.c',
+    'server/forum.c',
+)
+cli_sources += files('../src/cli/throwaway.c')

@@ -1,0 +1,238 @@
+/* Combines and forwards chunks as they arrive, and returns credit for them. */
+#include "federated/server/exchange.h"
+
+#include "reduce/order.h"
+#include "reduce/reduce.h"
+
+#include <stdlib.h>
+
+enum { ALL_WINDOWS_BYTES = 64 << 20, EVERYONE = -1 };
+
+struct tutti_arrival {
+    tutti_arrival *next;
+    uint64_t number;
+    int peer;
+    size_t offset, nbytes;
+    uint8_t *data;
+};
+
+tutti_status tutti_exchange_open(tutti_job *job)
+{
+    const size_t size = (size_t)job->size;
+    tutti_exchange *exchange = job->state =
+        calloc(1, sizeof *exchange + (size + 1) * sizeof(size_t));
+    if (!exchange || !(exchange->partials = malloc(size * sizeof(uint8_t *))))
+        return TUTTI_OUT_OF_MEMORY();
+    exchange->chunk_bytes = TUTTI_LARGEST_CHUNK_BYTES;
+    for (int rank = 0; rank < job->size; rank++) {
+        tutti_delegate *delegate = tutti_delegate_at(job, rank);
+        delegate->window_bytes = tutti_min_size(delegate->window_bytes, ALL_WINDOWS_BYTES / size);
+        while (2 * exchange->chunk_bytes > delegate->window_bytes)
+            exchange->chunk_bytes /= 2;
+    }
+    return TUTTI_OK;
+}
+
+static void discard_oldest_arrival(tutti_contribution *input)
+{
+    tutti_arrival *arrival = input->oldest;
+    if (arrival->number == input->record.number)
+        input->dealt_with += arrival->nbytes;
+    input->oldest = arrival->next;
+    free(arrival->data);
+    free(arrival);
+}
+
+void tutti_exchange_close(tutti_job *job)
+{
+    tutti_exchange *exchange = job->state;
+    for (int i = 0; i < job->present; i++)
+        while (tutti_delegate_at(job, i)->input.oldest)
+            discard_oldest_arrival(&tutti_delegate_at(job, i)->input);
+    if (exchange)
+        free(exchange->partials);
+    free(exchange);
+}
+
+/* Credit waits while any party has a window's worth unread, or the outboxes would grow without
+ * bound. A party that can send the rest of its input needs none. */
+static void return_credit(tutti_job *job)
+{
+    tutti_exchange *exchange = job->state;
+    exchange->credit_is_held = false;
+    for (int rank = 0; rank < job->size; rank++)
+        exchange->credit_is_held |= tutti_delegate_at(job, rank)->outbox.nbytes >
+                                    tutti_delegate_at(job, rank)->window_bytes;
+    for (int rank = 0; rank < job->size && !exchange->credit_is_held; rank++) {
+        tutti_delegate *delegate = tutti_delegate_at(job, rank);
+        tutti_contribution *input = &delegate->input;
+        if (input->dealt_with - input->credited < delegate->window_bytes / 8 ||
+            input->upload.total <= input->credited + delegate->window_bytes)
+            continue;
+        Tutti__V1__Credit credit = TUTTI__V1__CREDIT__INIT;
+        credit.number = input->record.number;
+        credit.total_bytes = input->credited = input->dealt_with;
+        tutti_delegate_post(delegate, TUTTI_AGGREGATOR_NOTE(CREDIT, credit, &credit));
+    }
+}
+
+void tutti_exchange_resume(tutti_job *job)
+{
+    if (job->running && ((const tutti_exchange *)job->state)->credit_is_held)
+        return_credit(job);
+}
+
+/* To the rank `to`, or to EVERYONE but `except`. */
+static void deliver_chunk(const tutti_job *job, int to, int except, int source, size_t offset,
+                          tutti_span data)
+{
+    const tutti_exchange *exchange = job->state;
+    Tutti__V1__Chunk chunk = TUTTI__V1__CHUNK__INIT;
+    chunk.number = exchange->record.number;
+    chunk.hash = exchange->record.hash;
+    chunk.peer = (uint32_t)source;
+    chunk.offset = offset;
+    chunk.data = (ProtobufCBinaryData){data.nbytes, (uint8_t *)data.bytes};
+    tutti_packet *packet = tutti_pack_note(TUTTI_AGGREGATOR_NOTE(CHUNK, chunk, &chunk));
+    for (int rank = to == EVERYONE ? 0 : to; rank < (to == EVERYONE ? job->size : to + 1); rank++)
+        if (rank != except)
+            tutti_delegate_share(tutti_delegate_at(job, rank), packet);
+    tutti_packet_release(packet);
+}
+
+static const tutti_arrival *arrival_for_current_call(const tutti_job *job, int rank)
+{
+    const tutti_arrival *arrival = tutti_delegate_at(job, rank)->input.oldest;
+    return arrival && arrival->number == ((const tutti_exchange *)job->state)->record.number
+               ? arrival
+               : NULL;
+}
+
+static void forward_arrivals(const tutti_job *job, int source)
+{
+    const tutti_collective *call = &((const tutti_exchange *)job->state)->call;
+    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
+    for (const tutti_arrival *arrival; (arrival = arrival_for_current_call(job, source));) {
+        int to = shape->only_root_receives ? call->root : EVERYONE;
+        if (tutti_sends_block_per_peer(shape))
+            to = arrival->peer;
+        deliver_chunk(job, to, source, source, arrival->offset,
+                      (tutti_span){arrival->data, arrival->nbytes});
+        discard_oldest_arrival(&tutti_delegate_at(job, source)->input);
+    }
+}
+
+/* Combines every party's oldest chunk into rank 0's. */
+static void combine_oldest_arrivals(const tutti_job *job, size_t nbytes)
+{
+    const tutti_exchange *exchange = job->state;
+    const tutti_kernel kernel =
+        tutti_best_kernels()->combine[exchange->call.type][exchange->call.op];
+    const tutti_order order = tutti_order_of(job->size);
+    uint8_t **partials = exchange->partials;
+    for (int rank = 0; rank < job->size; rank++) {
+        uint8_t *data = tutti_delegate_at(job, rank)->input.oldest->data;
+        const int leaf = tutti_leaf_of_rank(order, rank);
+        if (rank == tutti_first_rank_of_leaf(order, leaf))
+            partials[leaf] = data;
+        else
+            tutti_combine(kernel, partials[leaf], partials[leaf], data, nbytes);
+    }
+    for (int distance = 1; distance < order.leaves; distance *= 2)
+        for (int leaf = 0; leaf < order.leaves; leaf += 2 * distance)
+            tutti_combine(kernel, partials[leaf], partials[leaf], partials[leaf + distance],
+                          nbytes);
+    tutti_finish_reduction(exchange->call.type, exchange->call.op, partials[0], nbytes, job->size);
+}
+
+static void deliver_result(const tutti_job *job, const tutti_arrival *result)
+{
+    const tutti_collective *call = &((const tutti_exchange *)job->state)->call;
+    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
+    if (shape->send == TUTTI_HOLDS_OWN_BLOCK) {
+        deliver_chunk(job, shape->only_root_receives ? call->root : EVERYONE, TUTTI_NO_RANK, 0,
+                      result->offset, (tutti_span){result->data, result->nbytes});
+        return;
+    }
+    for (int rank = 0; rank < job->size; rank++) {
+        const tutti_range block = {tutti_block_start(&call->blocks, rank),
+                                   tutti_block_start(&call->blocks, rank + 1)};
+        const tutti_range part =
+            tutti_overlap(block, (tutti_range){result->offset, result->offset + result->nbytes});
+        if (tutti_range_bytes(part) > 0)
+            deliver_chunk(job, rank, TUTTI_NO_RANK, 0, part.start - block.start,
+                          (tutti_span){result->data + (part.start - result->offset),
+                                       tutti_range_bytes(part)});
+    }
+}
+
+static void reduce_complete_chunks(const tutti_job *job)
+{
+    for (;;) {
+        for (int rank = 0; rank < job->size; rank++)
+            if (!arrival_for_current_call(job, rank))
+                return;
+        const tutti_arrival *result = arrival_for_current_call(job, 0);
+        combine_oldest_arrivals(job, result->nbytes);
+        deliver_result(job, result);
+        for (int rank = 0; rank < job->size; rank++)
+            discard_oldest_arrival(&tutti_delegate_at(job, rank)->input);
+    }
+}
+
+static void deal_with_arrivals(tutti_job *job, int first_source, int last_source)
+{
+    if (tutti_call_shapes[((const tutti_exchange *)job->state)->call.kind].reduces)
+        reduce_complete_chunks(job);
+    else
+        for (int source = first_source; source <= last_source; source++)
+            forward_arrivals(job, source);
+    return_credit(job);
+}
+
+void tutti_exchange_begin_call(tutti_job *job)
+{
+    tutti_exchange *exchange = job->state;
+    const tutti_contribution *first = &tutti_delegate_at(job, 0)->input;
+    exchange->record = first->record;
+    /* Rank 0 may announce its next call while this one still needs the layout. */
+    exchange->call = first->call;
+    if (first->call.blocks.starts)
+        exchange->call.blocks.starts =
+            memcpy(exchange->starts, first->starts, ((size_t)job->size + 1) * sizeof(size_t));
+    exchange->call.recv_blocks = exchange->call.blocks;
+
+    Tutti__V1__Agreed agreed = TUTTI__V1__AGREED__INIT;
+    agreed.number = exchange->record.number;
+    for (int rank = 0; rank < job->size; rank++) {
+        tutti_delegate *delegate = tutti_delegate_at(job, rank);
+        delegate->input.pending = false;
+        if (tutti_due_bytes(&delegate->input.call, rank, job->size) == 0)
+            tutti_delegate_post(delegate, TUTTI_AGGREGATOR_NOTE(AGREED, agreed, &agreed));
+    }
+    deal_with_arrivals(job, 0, job->size - 1);
+}
+
+tutti_status tutti_exchange_take_chunk(tutti_delegate *delegate, Tutti__V1__Chunk *chunk)
+{
+    tutti_contribution *input = &delegate->input;
+    tutti_upload *upload = &input->upload;
+    if (upload->nbytes == 0 || chunk->number != input->record.number ||
+        chunk->hash != input->record.hash || chunk->peer != (uint32_t)upload->peer ||
+        chunk->offset != upload->offset || chunk->data.len != upload->nbytes)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a chunk that was not due");
+    if (upload->sent + upload->nbytes > input->credited + delegate->window_bytes)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent more than its window");
+    tutti_arrival *arrival = malloc(sizeof *arrival);
+    if (!arrival)
+        return TUTTI_OUT_OF_MEMORY();
+    *arrival = (tutti_arrival){NULL,           chunk->number,  upload->peer,
+                               upload->offset, upload->nbytes, chunk->data.data};
+    chunk->data = (ProtobufCBinaryData){0};
+    *(input->oldest ? &input->newest->next : &input->oldest) = arrival;
+    input->newest = arrival;
+    tutti_upload_advance(upload);
+    if (!input->pending)
+        deal_with_arrivals(delegate->member.job, delegate->member.rank, delegate->member.rank);
+    return TUTTI_OK;
+}
