@@ -1,0 +1,227 @@
+#include "cli/cli.h"
+
+#include "api/server.h"
+#include "base/address.h"
+#include "cli/children.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { EXIT_NOT_RUNNABLE = 126, EXIT_NOT_FOUND = 127 };
+
+typedef struct {
+    tutti_config config; /* the ranks' */
+    int size;
+    char **command;
+    throwaway_authority *authority; /* NULL without TLS */
+    tutti_server *server;
+    children group;
+    int exec_error;
+} local_job;
+
+static tutti_status set_number(tutti_config *config, tutti_key key, int value)
+{
+    return tutti_config_set(config, key, tutti_make_phrase("%d", value).text);
+}
+
+/* Moves the keys to the front of `words`. Without "--", the first word that is no key is the
+ * program. */
+static tutti_status read_run_words(local_job *job, int count, char **words)
+{
+    const char *size = NULL;
+    int keys = 0;
+    int at = 0;
+    for (; at < count && strcmp(words[at], "--") != 0; at++) {
+        if (!strncmp(words[at], "-n", 2))
+            size = words[at][2] || at + 1 == count ? words[at] + 2 : words[++at];
+        else if (strpbrk(words[at], "={") || *words[at] == '-')
+            words[keys++] = words[at];
+        else
+            break;
+    }
+    job->command = words + at + (at < count && !strcmp(words[at], "--"));
+    TUTTI_TRY(read_key_words(keys, words, &job->config));
+    int64_t ranks = tutti_config_int(&job->config, TUTTI_KEY_WORLD_SIZE,
+                                     tutti_config_int(&job->config, TUTTI_KEY_PARTIES, 0));
+    if ((size && !tutti_parse_whole(size, TUTTI_MOST_RANKS, &ranks)) || ranks == 0)
+        return TUTTI_FAIL(
+            TUTTI_ERR_CONFIG,
+            "-n takes the number of ranks, from 1 to %d, as in: tutti run -n 4 -- PROGRAM",
+            TUTTI_MOST_RANKS);
+    job->size = (int)ranks;
+    if (tutti_config_int(&job->config, TUTTI_KEY_WORLD_SIZE, job->size) != job->size)
+        return TUTTI_FAIL(TUTTI_ERR_CONFIG, "world_size differs from -n %d", job->size);
+    if (!*job->command)
+        return TUTTI_FAIL(TUTTI_ERR_CONFIG,
+                          "the program is missing, as in: tutti run -n %d -- PROGRAM", job->size);
+    return TUTTI_OK;
+}
+
+static tutti_status name_parties(local_job *job)
+{
+    char names[TUTTI_MOST_PARTIES * sizeof "party1023,"] = "";
+    if (job->size > TUTTI_MOST_PARTIES)
+        return TUTTI_FAIL(TUTTI_ERR_CONFIG, "a job has at most %d parties", TUTTI_MOST_PARTIES);
+    for (int rank = 0; rank < job->size; rank++)
+        tutti_append(names, sizeof names, "%sparty%d", rank > 0 ? "," : "", rank);
+    return tutti_config_set(&job->config, TUTTI_KEY_PARTIES, names);
+}
+
+static tutti_status complete_config(local_job *job)
+{
+    static const tutti_key ours[] = {TUTTI_KEY_ADDRESS, TUTTI_KEY_RANK, TUTTI_KEY_TRACKER,
+                                     TUTTI_KEY_CA,      TUTTI_KEY_CERT, TUTTI_KEY_KEY};
+    tutti_config *config = &job->config;
+    for (size_t i = 0; i < TUTTI_COUNT_OF(ours); i++)
+        if (config->text[ours[i]])
+            return TUTTI_FAIL(TUTTI_ERR_CONFIG,
+                              "tutti run sets %s itself; to join another job, start the program "
+                              "with TUTTI_CONFIG",
+                              tutti_key_about(ours[i])->name);
+    TUTTI_TRY(set_number(config, TUTTI_KEY_WORLD_SIZE, job->size));
+    TUTTI_TRY(tutti_config_obey_environment(config));
+    if (tutti_config_is_federated(config))
+        return config->text[TUTTI_KEY_PARTIES] ? TUTTI_OK : name_parties(job);
+    TUTTI_TRY(tutti_config_set(config, TUTTI_KEY_BACKEND, "socket"));
+    TUTTI_TRY(tutti_config_set(config, TUTTI_KEY_TRACKER, "external"));
+    return config->text[TUTTI_KEY_BIND] ? TUTTI_OK
+                                        : tutti_config_set(config, TUTTI_KEY_BIND, "127.0.0.1");
+}
+
+/* Gives `config` the certificate of the rank, or for TUTTI_NO_RANK that of the aggregator. */
+static tutti_status add_certificate(local_job *job, int rank, tutti_config *config)
+{
+#ifdef TUTTI_WITH_FEDERATED
+    char name[TUTTI_NAME_BYTES] = "127.0.0.1";
+    if (!tutti_config_is_federated(config) || config->number[TUTTI_KEY_INSECURE])
+        return TUTTI_OK;
+    if (!job->authority)
+        TUTTI_TRY(open_throwaway_authority(&job->authority));
+    tutti_names_get(config->text[TUTTI_KEY_PARTIES], rank, name, sizeof name);
+    return certify(job->authority, name, rank == TUTTI_NO_RANK, config);
+#else
+    (void)job, (void)rank, (void)config;
+    return TUTTI_OK;
+#endif
+}
+
+/* The server's clocks are off, so that those which the program sets for itself are in force. */
+static tutti_status describe_server(local_job *job, tutti_config *server)
+{
+    for (tutti_key key = 0; key < TUTTI_KEY_COUNT; key++)
+        if (job->config.text[key] && key != TUTTI_KEY_ADVERTISE)
+            TUTTI_TRY(tutti_config_set(server, key, job->config.text[key]));
+    for (tutti_key key = TUTTI_KEY_CONNECT_TIMEOUT; key <= TUTTI_KEY_PEER_TIMEOUT; key++)
+        TUTTI_TRY(tutti_config_set(server, key, "0"));
+    if (!server->text[TUTTI_KEY_LISTEN])
+        TUTTI_TRY(tutti_config_set(server, TUTTI_KEY_LISTEN, "127.0.0.1:0"));
+    return add_certificate(job, TUTTI_NO_RANK, server);
+}
+
+static tutti_status start_local_server(local_job *job)
+{
+    tutti_config server = {0};
+    char *text = NULL;
+    tutti_status status = describe_server(job, &server);
+    if (status == TUTTI_OK)
+        status = write_config(&server, TUTTI_FOR_SERVERS, &text);
+    if (status == TUTTI_OK)
+        status = tutti_server_start(text, &job->server);
+    free(text);
+    tutti_config_free(&server);
+    TUTTI_TRY(status);
+    return tutti_config_set(&job->config, TUTTI_KEY_ADDRESS, tutti_server_address(job->server));
+}
+
+static tutti_status start_local_rank(local_job *job, int rank)
+{
+    char *text = NULL;
+    tutti_config checked = {0};
+    TUTTI_TRY(set_number(&job->config, TUTTI_KEY_RANK, rank));
+    TUTTI_TRY(add_certificate(job, rank, &job->config));
+    tutti_status status = write_config(&job->config, TUTTI_FOR_RANKS, &text);
+    if (status == TUTTI_OK && rank == 0) /* a bad key is then reported once, not by every rank */
+        status = tutti_config_for_rank(text, &checked);
+    if (status == TUTTI_OK && (status = start_child(&job->group, job->command, text)) != TUTTI_OK)
+        job->exec_error = errno;
+    tutti_config_free(&checked);
+    free(text);
+    return status;
+}
+
+static tutti_status start_local_job(local_job *job, int count, char **words)
+{
+    TUTTI_TRY(read_run_words(job, count, words));
+    TUTTI_TRY(complete_config(job));
+    TUTTI_TRY(prepare_children(&job->group, job->size));
+    raise_descriptor_limit();
+    TUTTI_TRY(start_local_server(job));
+    for (int rank = 0; rank < job->size; rank++)
+        TUTTI_TRY(start_local_rank(job, rank));
+    return TUTTI_OK;
+}
+
+/* A rank that aborts may exit after those that it told, so the server's word on the culprit counts.
+ */
+static int judge_local_job(const local_job *job)
+{
+    const children *group = &job->group;
+    if (group->interruption)
+        return 128 + group->interruption;
+    if (group->first_failed == TUTTI_NO_RANK)
+        return EXIT_SUCCESS;
+    int rank = tutti_server_last_culprit(job->server);
+    if (rank < 0 || rank >= group->count || group->ranks[rank].status == 0)
+        rank = group->first_failed;
+    const int status = group->ranks[rank].status;
+    if (!job->config.text[TUTTI_KEY_LOG] ||
+        tutti_config_verbosity(&job->config) != TUTTI_SHOW_NOTHING)
+        fprintf(stderr, "tutti run: rank %d failed with status %d%s\n", rank, status,
+                status > 128 && status < 128 + NSIG
+                    ? tutti_make_phrase(" (%s)", strsignal(status - 128)).text
+                    : "");
+    return status;
+}
+
+static int run(int count, char **words)
+{
+    local_job job = {0};
+    const tutti_status status = start_local_job(&job, count, words);
+    int exit_status;
+    if (status == TUTTI_OK) {
+        await_children(&job.group);
+        exit_status = judge_local_job(&job);
+    } else if (job.exec_error) {
+        fprintf(stderr, "tutti run: %s\n", tutti_last_error());
+        exit_status = job.exec_error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE;
+    } else {
+        exit_status = report_failure("run", status);
+    }
+    if (job.group.ranks)
+        end_children(&job.group);
+    tutti_server_stop(job.server);
+#ifdef TUTTI_WITH_FEDERATED
+    close_throwaway_authority(job.authority);
+#endif
+    tutti_config_free(&job.config);
+    free(job.group.ranks);
+    return exit_status;
+}
+
+const cli_command run_command = {
+    "run", "run a program as several ranks on this machine",
+    "usage: tutti run -n RANKS [KEY=VALUE...] -- PROGRAM [ARGUMENT...]\n"
+    "\n"
+    "Starts a tracker, and the program once for each rank with its own TUTTI_CONFIG, which holds "
+    "the\n"
+    "keys given here. With backend=federated it starts an aggregator on loopback instead, with "
+    "mutual\n"
+    "TLS on throw-away certificates.\n"
+    "\n"
+    "Output passes through unchanged, and rank 0 gets standard input. When a rank fails, the "
+    "others\n"
+    "get 3 seconds to report and are then ended. The exit status is that of the first failure.\n"
+    "\n"
+    "example: tutti run -n 4 backend=federated -- ./train 'site-{rank}.csv'\n",
+    run};
