@@ -1,0 +1,45 @@
+if get_option('fuzzers')
+    subdir('fuzz')
+endif
+
+check = dependency('check', required: get_option('tests'))
+if not check.found()
+    subdir_done()
+endif
+
+# What support/faults.c can make fail.
+wrapped = []
+foreach name : [
+    'malloc', 'calloc', 'realloc', 'aligned_alloc', 'strdup', 'strndup', 'free', 'socket',
+    'socketpair', 'eventfd', 'epoll_create1', 'memfd_create', 'open64', 'accept4', 'bind', 'listen',
+    'connect', 'getsockname', 'getpeername', 'setsockopt', 'getsockopt', 'send', 'sendmsg', 'recv',
+    'recvmsg', 'read', 'poll', 'epoll_ctl', 'epoll_wait', 'fallocate64', 'fchmod', 'fstat64',
+    'fcntl64', 'mmap64', 'getrandom', 'sched_getaffinity', 'pthread_create',
+]
+    wrapped += '-Wl,--wrap=' + name
+endforeach
+
+# Suites that hold the library to a deadline run alone.
+suites = {
+    'api': true, 'config': true, 'conformance': true, 'kernels': true, 'shared_memory': true,
+    'traffic': true, 'chaos': false, 'failure': false, 'guest': false, 'joining': false,
+    'networks': false, 'resources': false, 'sweep': false,
+}
+if federated
+    suites += {'federation': false}
+endif
+
+test_sources = files('main.c', 'support/faults.c', 'support/hosts.c', 'support/job.c',
+                     'support/pki.c', 'support/reference.c', 'support/trial.c')
+foreach name, _ : suites
+    test_sources += files('test_' + name + '.c')
+endforeach
+test_tutti = executable('test_tutti', test_sources, link_args: wrapped,
+                        dependencies: [internal_dep, check, libm])
+
+foreach name, parallel : suites
+    # Sanitizers take memory and time of their own.
+    if name != 'resources' or get_option('b_sanitize') == 'none'
+        test(name, test_tutti, args: name, is_parallel: parallel, timeout: 900)
+    endif
+endforeach

@@ -1,0 +1,5 @@
+# The peers' drivers are built by compare.py, so that none of them is a dependency here.
+driver_tutti = executable('driver_tutti', 'driver.c', 'peer_tutti.c', dependencies: tutti_dep,
+                          build_by_default: false)
+executable('limits', 'limits.c', c_args: ['-O3'] + cc.get_supported_arguments('-march=native'),
+           build_by_default: false)

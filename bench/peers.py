@@ -1,0 +1,141 @@
+"""How each library's driver is built and started, with its best settings."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+Link = Literal["shm", "tcp"]
+
+SOURCES = Path(__file__).resolve().parent
+CORES = len(os.sched_getaffinity(0))
+LONGEST_RUN_S = 600
+
+
+def output_of(command: list[str], settings: dict[str, str] | None = None) -> str:
+    done = subprocess.run(
+        command,
+        env=os.environ | (settings or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=LONGEST_RUN_S,
+        check=False,
+    )
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+class Library(Protocol):
+    name: str
+
+    def run(self, link: Link, ranks: int, arguments: list[str]) -> str:
+        """The driver's output, which is empty if the library lacks the link."""
+
+
+@dataclass
+class Tutti:
+    build: Path
+    name: str = "tutti"
+
+    def run(self, link: Link, ranks: int, arguments: list[str]) -> str:
+        shm = "shm=on" if link == "shm" else "shm=off"
+        launch = [str(self.build / "tutti"), "run", "-n", str(ranks), shm, "--"]
+        return output_of([*launch, str(self.build / "bench/driver_tutti"), *arguments])
+
+
+@dataclass
+class OpenMpi:
+    name: str
+    mpirun: str
+    driver: Path
+
+    def run(self, link: Link, ranks: int, arguments: list[str]) -> str:
+        settings = {
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_btl": "vader,self" if link == "shm" else "tcp,self",
+            "OMPI_MCA_btl_tcp_if_include": "lo",
+            "OMPI_MCA_mpi_yield_when_idle": "1" if ranks > CORES else "0",
+        }
+        launch = [self.mpirun, "-n", str(ranks), "--oversubscribe"]
+        launch += ["--bind-to", "none" if ranks > CORES else "core"]
+        return output_of([*launch, str(self.driver), *arguments], settings)
+
+
+@dataclass
+class Mpich:
+    name: str
+    driver: Path
+
+    def run(self, link: Link, ranks: int, arguments: list[str]) -> str:
+        settings = {"UCX_LOG_LEVEL": "error"}
+        if link == "tcp":
+            settings |= {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
+            settings |= {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+        launch = ["mpirun.mpich", "-n", str(ranks), "-bind-to", "none" if ranks > CORES else "core"]
+        return output_of([*launch, str(self.driver), *arguments], settings)
+
+
+@dataclass
+class Gloo:
+    driver: Path
+    name: str = "Gloo"
+
+    def run(self, link: Link, ranks: int, arguments: list[str]) -> str:
+        if link == "shm":
+            return ""
+        with tempfile.TemporaryDirectory() as store:
+            settings = os.environ | {"GLOO_STORE": store, "WORLD_SIZE": str(ranks)}
+            command = [str(self.driver), *arguments]
+            others = [
+                subprocess.Popen(command, env=settings | {"RANK": str(rank)})
+                for rank in range(1, ranks)
+            ]
+            try:
+                output = output_of(command, settings | {"RANK": "0"})
+                if any(other.wait(LONGEST_RUN_S) != 0 for other in others):
+                    sys.exit("a rank of Gloo's driver failed")
+                return output
+            finally:
+                for other in others:
+                    other.kill()
+
+
+def build_mpi_driver(compiler: str, driver: Path) -> Path:
+    sources = [str(SOURCES / "driver.c"), str(SOURCES / "peer_mpi.c")]
+    output_of([compiler, "-O2", "-D_GNU_SOURCE", *sources, "-o", str(driver)], {"OMPI_CC": "cc"})
+    return driver
+
+
+def open_mpi(compiler: str, mpirun: str, folder: Path) -> OpenMpi:
+    version = output_of([mpirun, "--version"]).splitlines()[0].split()[-1]
+    driver = build_mpi_driver(compiler, folder / f"driver_openmpi{version}")
+    return OpenMpi(f"Open MPI {version}", mpirun, driver)
+
+
+def build_libraries(build: Path, conda: Path) -> list[Library]:
+    """tutti first, then each peer that is installed."""
+    folder = build / "bench"
+    libraries: list[Library] = [Tutti(build)]
+    if shutil.which("mpicc.openmpi"):
+        libraries.append(open_mpi("mpicc.openmpi", "mpirun.openmpi", folder))
+    if (conda / "bin/mpicc").exists():
+        libraries.append(open_mpi(str(conda / "bin/mpicc"), str(conda / "bin/mpirun"), folder))
+    if shutil.which("mpicc.mpich"):
+        version = output_of(["mpichversion", "--version"]).split()[-1]
+        driver = build_mpi_driver("mpicc.mpich", folder / "driver_mpich")
+        libraries.append(Mpich(f"MPICH {version}", driver))
+    if Path("/usr/include/gloo").exists():
+        common, driver = str(folder / "driver.o"), folder / "driver_gloo"
+        output_of(["cc", "-O2", "-D_GNU_SOURCE", "-c", str(SOURCES / "driver.c"), "-o", common])
+        sources = [common, str(SOURCES / "peer_gloo.cc")]
+        output_of(["c++", "-O3", "-march=native", *sources, "-lgloo", "-pthread", "-o", str(driver)])
+        libraries.append(Gloo(driver))
+    return libraries

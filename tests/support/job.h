@@ -1,0 +1,114 @@
+/* Runs a job as real processes: a server, and one process for each rank. */
+#ifndef TESTS_SUPPORT_JOB_H
+#define TESTS_SUPPORT_JOB_H
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <check.h>
+#include <stdatomic.h>
+#include <sys/types.h>
+
+typedef enum {
+    OVER_TCP,
+    OVER_SHM,
+    OVER_MIXED, /* every third rank has shm=off */
+    OVER_FEDERATED
+} medium;
+
+#ifdef TUTTI_WITH_FEDERATED
+enum { MEDIA = OVER_FEDERATED + 1 };
+#else
+enum { MEDIA = OVER_FEDERATED };
+#endif
+
+enum { MOST_TEST_RANKS = 256, THE_SERVER = MOST_TEST_RANKS };
+
+typedef struct {
+    atomic_bool joined, ended;
+    tutti_status status;
+    int culprit;
+    int64_t ended_ms;
+    char message[TUTTI_MESSAGE_BYTES];
+} rank_outcome;
+
+/* Memory that all processes of a job share. */
+typedef struct {
+    rank_outcome outcomes[MOST_TEST_RANKS + 1];
+    tutti_phrase address;
+    _Atomic int64_t marked_ms; /* when the event under test happened */
+    atomic_int arrivals;
+} job_board;
+
+typedef struct test_job test_job;
+
+struct test_job {
+    medium medium;
+    int size;
+    bool embedded, server_assigns_ranks;
+    const char *keys, *server_keys; /* over the defaults */
+    const char *rank_keys[16];
+    const void *argument;
+    /* Runs between tutti_init and tutti_disconnect. */
+    tutti_status (*body)(tutti_comm *comm, const test_job *job);
+    /* Runs first in each process, also in THE_SERVER's. */
+    void (*prepare)(const test_job *job, int rank);
+    /* Runs last in each process. */
+    void (*conclude)(const test_job *job, int rank);
+    /* Takes the place of init, body and finalize. */
+    tutti_status (*whole_rank)(const test_job *job, int rank, const char *config);
+
+    job_board *board;
+    pid_t pids[MOST_TEST_RANKS + 1];
+    int reserved_port;
+};
+
+/* Sets up the board and an address that no one listens at yet. */
+void job_open(test_job *job);
+void job_start_server(test_job *job);
+void job_start_rank(test_job *job, int rank);
+/* All three, for every rank. */
+void job_start(test_job *job);
+void job_await_joined(const test_job *job);
+/* Fails the test if the process crashes or hangs. */
+const rank_outcome *job_await_rank(test_job *job, int rank);
+void job_kill(test_job *job, int rank);
+/* Kills the ranks that are left, and stops the server. */
+void job_close(test_job *job);
+
+void job_expect_success(test_job *job);
+/* Starts the job, expects success and closes it. */
+void job_run(test_job *job);
+
+typedef struct {
+    tutti_status status;
+    int culprit;       /* ANY_CULPRIT to leave it open */
+    int64_t within_ms; /* of the mark; 0 to leave it open */
+    const char *words[4];
+} expected_failure;
+
+enum { ANY_CULPRIT = -2 };
+
+void job_expect_failure(test_job *job, int rank, expected_failure expected);
+void job_expect_others_to_fail(test_job *job, int except, expected_failure expected);
+
+void job_mark(const test_job *job);
+/* Waits, outside the library, until every rank has called this. */
+void job_meet(const test_job *job);
+int job_port(const test_job *job);
+
+/* An assertion for a rank's process. */
+#define REQUIRE(condition, ...) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, __VA_ARGS__))
+_Noreturn void give_up(const char *file, int line, const char *format, ...) TUTTI_PRINTF(3);
+
+void sleep_ms(int64_t ms);
+/* Entries of a folder such as /proc/self/fd. */
+int count_entries(const char *folder);
+/* A number from /proc/self/status, such as "VmHWM:". */
+long own_status_figure(const char *label);
+void skip_test(const char *why);
+
+tutti_status barriers_until_failure(tutti_comm *comm, const test_job *job);
+tutti_status sum_ranks(tutti_comm *comm, const test_job *job);
+
+#endif

@@ -1,0 +1,25 @@
+/* Each test file has one function that adds its tests. */
+#ifndef TESTS_SUPPORT_SUITES_H
+#define TESTS_SUPPORT_SUITES_H
+
+#include "support/job.h"
+
+typedef void suite_filler(TCase *tests);
+
+suite_filler add_api_tests, add_chaos_tests, add_config_tests, add_conformance_tests,
+    add_failure_tests, add_federation_tests, add_guest_tests, add_huge_tests, add_joining_tests,
+    add_kernel_tests, add_network_tests, add_resource_tests, add_shared_memory_tests,
+    add_sweep_tests, add_traffic_tests;
+
+#define ADD_ON_EVERY_MEDIUM(tests, test) tcase_add_loop_test(tests, test, 0, MEDIA)
+#define ADD_FOR_EACH(tests, test, table)                                                           \
+    tcase_add_loop_test(tests, test, 0, (int)TUTTI_COUNT_OF(table))
+
+/* Sanitizers add memory, threads and time of their own. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { SANITIZED = 1 };
+#else
+enum { SANITIZED = 0 };
+#endif
+
+#endif

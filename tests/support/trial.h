@@ -1,0 +1,26 @@
+/* One collective on seeded data, checked bit for bit against the reference. */
+#ifndef TESTS_SUPPORT_TRIAL_H
+#define TESTS_SUPPORT_TRIAL_H
+
+#include "base/collective.h"
+#include "support/job.h"
+#include "support/reference.h"
+
+typedef struct {
+    tutti_call_kind kind;
+    tutti_type type;
+    tutti_op op;
+    int root;
+    size_t count; /* in the calls that take counts, they vary from 0 to this */
+    bool in_place;
+    uint64_t seed;
+} trial;
+
+/* Returns a failure of the job. A wrong result, a changed input or a stray write ends the process.
+ */
+tutti_status run_trial(tutti_comm *comm, trial plan);
+
+/* Every rank that starts from the same state draws the same. */
+trial random_trial(uint64_t *state, int size, size_t most_bytes);
+
+#endif

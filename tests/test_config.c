@@ -1,0 +1,235 @@
+#include "support/suites.h"
+
+#include "base/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static tutti_comm *create(const char *config)
+{
+    tutti_comm *comm;
+    ck_assert_msg(tutti_create(config, &comm) == TUTTI_OK, "%s", tutti_last_error());
+    return comm;
+}
+
+static void expect_settings(const char *config, const char *pairs)
+{
+    tutti_comm *comm = create(config);
+    tutti_phrase copy = tutti_make_phrase("%s", pairs);
+    for (char *rest = copy.text, *key; (key = strsep(&rest, "="));) {
+        const char *value = strsep(&rest, "|");
+        ck_assert_pstr_eq(tutti_setting(comm, key), *value ? value : NULL);
+    }
+    ck_assert_int_eq(tutti_finalize(comm), TUTTI_OK);
+}
+
+static tutti_phrase file_with(const char *bytes, size_t nbytes)
+{
+    const int fd = memfd_create("config", MFD_CLOEXEC);
+    ck_assert_int_eq(write(fd, bytes, nbytes), (ssize_t)nbytes);
+    return tutti_make_phrase("config=/proc/self/fd/%d", fd);
+}
+
+static const char *const spellings[] = {
+    "job='a b' timeout=5m shm=off",
+    "job=\"a b\";timeout=5m;shm=off;",
+    "  JOB = 'a b'\n\n Timeout =5m\tSHM= OFF ",
+    "\xef\xbb\xbf# a comment\r\njob = \"a b\"  # another\r\ntimeout=5m\r\nshm=off\r\n",
+    "job='a b'\rtimeout=5m\rshm=off",
+    "job='a b'\xc2\xa0timeout=5m shm=off",
+    "{\"job\": \"a\\u0020b\", \"Timeout\": \"5m\", \"shm\": \"off\", \"rank\": null}",
+};
+
+START_TEST(every_spelling_reads_alike_as_a_string_and_as_a_file)
+{
+    expect_settings(spellings[_i], "job=a b|timeout=5m|shm=off");
+    expect_settings(file_with(spellings[_i], strlen(spellings[_i])).text,
+                    "job=a b|timeout=5m|shm=off");
+}
+END_TEST
+
+START_TEST(a_file_may_be_utf16)
+{
+    expect_settings(file_with("\xff\xfej\0o\0b\0=\0\xfc\0\r\0\n\0", 16).text, "job=\xc3\xbc");
+}
+END_TEST
+
+static const struct {
+    const char *text;
+    tutti_key key;
+    int64_t number;
+} values[] = {{"timeout=2", TUTTI_KEY_TIMEOUT, 2000},
+              {"timeout=.5", TUTTI_KEY_TIMEOUT, 500},
+              {"timeout=250MS", TUTTI_KEY_TIMEOUT, 250},
+              {"timeout=1.5m", TUTTI_KEY_TIMEOUT, 90000},
+              {"timeout=2h", TUTTI_KEY_TIMEOUT, 7200000},
+              {"timeout=0.0001", TUTTI_KEY_TIMEOUT, 1},
+              {"{\"timeout\":3}", TUTTI_KEY_TIMEOUT, 3000},
+              {"window=1MiB", TUTTI_KEY_WINDOW, 1 << 20},
+              {"shm=Yes", TUTTI_KEY_SHM, 1},
+              {"shm=1", TUTTI_KEY_SHM, 1},
+              {"{\"shm\":true}", TUTTI_KEY_SHM, 1},
+              {"shm=no", TUTTI_KEY_SHM, 0},
+              {"parties='a, b ,c'", TUTTI_KEY_PARTIES, 3}};
+
+START_TEST(values_have_their_meaning)
+{
+    tutti_config config = {0};
+    ck_assert_int_eq(tutti_config_read(values[_i].text, &config), TUTTI_OK);
+    ck_assert_int_eq(config.number[values[_i].key], values[_i].number);
+    tutti_config_free(&config);
+}
+END_TEST
+
+static const struct {
+    const char *text, *words;
+} mistakes[] = {
+    {"wrold_size=2", "unknown key 'wrold_size'; did you mean 'world_size'"},
+    {"{\"adress\": \"a:1\"}", "did you mean 'address'"},
+    {"job=a JOB=b", "job is given twice"},
+    {"timeout=soon", "bad value 'soon' for timeout"},
+    {"timeout=-1", "bad value '-1' for timeout"},
+    {"timeout=1,5", "bad value '1,5' for timeout"},
+    {"shm=maybe", "on or off"},
+    {"backend=mpi", "socket|federated"},
+    {"job= rank=1", "job has no value"},
+    {"job='open", "no closing quote"},
+    {"job=two words", "put quotes"},
+    {"{\"job\": [1]}", "must be a string"},
+    {"address=nowhere", "HOST:PORT"},
+    {"address=h:70000", "port from 1 to 65535"},
+    {"ports=20-10", "LOW-HIGH"},
+    {"world_size=65537", "from 1 to 65536"},
+    {"world_size=2 rank=2 address=h:1", "rank=2 is outside world_size=2"},
+    {"world_size=2 rank=0", "needs address"},
+    {"world_size=2 address=h:1", "rank is missing"},
+    {"rank=1 address=h:1", "world_size is missing"},
+    {"cert=a.pem", "cert asks for protection"},
+    {"parties=a,b", "parties asks for protection"},
+    {"secure_aggregation=on", "secure_aggregation asks for protection"},
+    {"listen=*:1", "a key for a server"},
+    {"config=/no/such/file", "/no/such/file"},
+    {"token=top secret", "follows a secret"},
+#ifdef TUTTI_WITH_FEDERATED
+    {"backend=federated address=h:1", "ca is missing"},
+    {"backend=federated insecure=on", "needs the aggregator's address"},
+    {"backend=federated insecure=on address=h:1 token=secret_word", "token asks for protection"},
+    {"backend=federated insecure=on address=h:1 world_size=1025", "limit of 1024"},
+    {"backend=federated insecure=on address=h:1 parties=a,a", "names 'a' twice"},
+    {"backend=federated address=h:1 ca=/dev/null cert=/dev/null key=/dev/null",
+     "no usable PEM certificate"},
+#endif
+};
+
+START_TEST(a_mistake_is_named)
+{
+    tutti_comm *comm = (tutti_comm *)&comm;
+    ck_assert_int_eq(tutti_init(mistakes[_i].text, &comm), TUTTI_ERR_CONFIG);
+    ck_assert_ptr_null(comm);
+    ck_assert_msg(strstr(tutti_last_error(), mistakes[_i].words), "%s", tutti_last_error());
+    ck_assert(!strstr(tutti_last_error(), "'secret") && !strstr(tutti_last_error(), "secret_word"));
+}
+END_TEST
+
+START_TEST(a_mistake_in_a_file_has_its_line)
+{
+    tutti_comm *comm;
+    ck_assert_int_eq(tutti_init(file_with("job=a\r\n\r\ntimout=1\r\n", 19).text, &comm),
+                     TUTTI_ERR_CONFIG);
+    ck_assert_ptr_nonnull(
+        strstr(tutti_last_error(), "line 3: unknown key 'timout'; did you mean 'timeout'"));
+}
+END_TEST
+
+START_TEST(too_long_a_config_is_refused)
+{
+    static char text[TUTTI_MOST_CONFIG_BYTES + 2];
+    tutti_comm *comm;
+    memset(text, ' ', sizeof text - 1);
+    ck_assert_int_eq(tutti_init(text, &comm), TUTTI_ERR_CONFIG);
+    ck_assert_ptr_nonnull(strstr(tutti_last_error(), "64 KiB"));
+    expect_settings(text + 1, "rank=0");
+}
+END_TEST
+
+START_TEST(what_this_release_lacks_is_refused_not_ignored)
+{
+    tutti_comm *comm;
+    setenv("TUTTI_CONFIG", "secure_aggregation=on", 1);
+    ck_assert_int_eq(tutti_create("backend=federated insecure=on address=h:1", &comm),
+                     TUTTI_ERR_UNSUPPORTED);
+    unsetenv("TUTTI_CONFIG");
+    ck_assert_int_eq(tutti_create("device=0", &comm), TUTTI_ERR_UNSUPPORTED);
+}
+END_TEST
+
+START_TEST(sources_stack_key_by_key)
+{
+    setenv("TUTTI_CONFIG", "job=outer timeout=1 address=h:1 rank=1 world_size=2 token=sesame", 1);
+    expect_settings(NULL, "job=outer|peer_timeout=30s|token=|window=|nonsense=");
+    expect_settings(
+        tutti_make_phrase("timeout=3 window=1MiB %s", file_with("job=f timeout=2", 15).text).text,
+        "job=f|timeout=3|rank=1|window=");
+    expect_settings("address=[::1]:2 rank=0 world_size=3",
+                    "job=default|timeout=30m|address=[::1]:2");
+}
+END_TEST
+
+START_TEST(paths_in_a_file_are_relative_to_it)
+{
+    tutti_config config = {0};
+    ck_assert_int_eq(tutti_config_read(file_with("ca=pki/ca.pem cert=/c.pem", 25).text, &config),
+                     TUTTI_OK);
+    ck_assert_str_eq(config.text[TUTTI_KEY_CA], "/proc/self/fd/pki/ca.pem");
+    ck_assert_str_eq(config.text[TUTTI_KEY_CERT], "/c.pem");
+    tutti_config_free(&config);
+}
+END_TEST
+
+#define SLURM_STEP "SLURM_PROCID=3 SLURM_NTASKS=9 SLURM_STEP_NUM_TASKS=8 SLURM_STEP_ID=0 "
+
+static const struct {
+    const char *variables, *config, *settings;
+} launches[] = {
+    {SLURM_STEP, "address=h:1", "rank=3|world_size=8"},
+    {"SLURM_PROCID=0 SLURM_NTASKS=8", "", "rank=0|world_size=1"},
+    {"SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_STEP_ID=4294967290", "", "rank=0|world_size=1"},
+    {SLURM_STEP "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2", "address=h:1",
+     "rank=1|world_size=2"},
+    {SLURM_STEP "PMI_RANK=4 PMI_SIZE=5", "address=h:1", "rank=4|world_size=5"},
+    {SLURM_STEP "JOB_COMPLETION_INDEX=1 RANK=5 WORLD_SIZE=6", "address=h:1", "rank=5|world_size=6"},
+    {"JOB_COMPLETION_INDEX=2", "address=h:1 world_size=3", "rank=2|world_size=3"},
+    {"RANK=5 WORLD_SIZE=6", "address=h:1 rank=0 world_size=2", "rank=0|world_size=2"},
+    {"RANK=5 WORLD_SIZE=6", "", NULL},
+    {"JOB_COMPLETION_INDEX=2", "address=h:1", NULL},
+    {"PMI_RANK=x PMI_SIZE=2", "address=h:1", NULL},
+};
+
+START_TEST(the_innermost_launcher_fills_in_rank_and_size)
+{
+    tutti_phrase variables = tutti_make_phrase("%s", launches[_i].variables);
+    tutti_comm *comm;
+    for (char *rest = variables.text, *name; (name = strsep(&rest, "=")) && rest;)
+        setenv(name, strsep(&rest, " "), 1);
+    if (launches[_i].settings)
+        expect_settings(launches[_i].config, launches[_i].settings);
+    else
+        ck_assert_int_eq(tutti_create(launches[_i].config, &comm), TUTTI_ERR_CONFIG);
+}
+END_TEST
+
+void add_config_tests(TCase *tests)
+{
+    ADD_FOR_EACH(tests, every_spelling_reads_alike_as_a_string_and_as_a_file, spellings);
+    tcase_add_test(tests, a_file_may_be_utf16);
+    ADD_FOR_EACH(tests, values_have_their_meaning, values);
+    ADD_FOR_EACH(tests, a_mistake_is_named, mistakes);
+    tcase_add_test(tests, a_mistake_in_a_file_has_its_line);
+    tcase_add_test(tests, too_long_a_config_is_refused);
+    tcase_add_test(tests, what_this_release_lacks_is_refused_not_ignored);
+    tcase_add_test(tests, sources_stack_key_by_key);
+    tcase_add_test(tests, paths_in_a_file_are_relative_to_it);
+    ADD_FOR_EACH(tests, the_innermost_launcher_fills_in_rank_and_size, launches);
+}

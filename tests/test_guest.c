@@ -1,0 +1,298 @@
+/* The library as a guest in a process that has its own ideas. */
+#include "support/suites.h"
+
+#include "support/trial.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static tutti_status make_mixed_calls(tutti_comm *comm, const test_job *job)
+{
+    uint64_t state = 5;
+    for (int call = 0; call < 60; call++) {
+        sleep_ms(call % 20 == tutti_rank(comm) ? 20 : 0); /* so that the others fall asleep */
+        TUTTI_TRY(run_trial(comm, random_trial(&state, job->size, 2 << 20)));
+    }
+    return TUTTI_OK;
+}
+
+static volatile sig_atomic_t ticks;
+
+static void count_tick(int signal_number)
+{
+    (void)signal_number;
+    ticks = 1;
+}
+
+static void start_interval_timer(const test_job *job, int rank)
+{
+    (void)job;
+    if (rank == THE_SERVER)
+        return;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_tick}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+}
+
+static void stop_interval_timer(const test_job *job, int rank)
+{
+    (void)job;
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    REQUIRE(ticks || rank == THE_SERVER, "the timer never fired");
+}
+
+START_TEST(calls_survive_an_interval_timer)
+{
+    job_run(&(test_job){.medium = (medium)_i,
+                        .size = 3,
+                        .embedded = true,
+                        .prepare = start_interval_timer,
+                        .body = make_mixed_calls,
+                        .conclude = stop_interval_timer});
+}
+END_TEST
+
+static void use_up_low_descriptors(const test_job *job, int rank)
+{
+    struct rlimit limit;
+    (void)job, (void)rank;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max < 2048 ? limit.rlim_max : 2048;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    for (int fd = 0; fd < 1100;
+         REQUIRE(fd >= 0, "the limit on descriptors is too low for this test"))
+        fd = dup(STDERR_FILENO);
+}
+
+START_TEST(descriptors_above_1023_work)
+{
+    job_run(&(test_job){.medium = (medium)_i,
+                        .size = 3,
+                        .prepare = use_up_low_descriptors,
+                        .body = make_mixed_calls});
+}
+END_TEST
+
+static void close_standard_streams(const test_job *job, int rank)
+{
+    (void)job, (void)rank;
+    close(STDIN_FILENO);
+    close(STDOUT_FILENO);
+}
+
+static tutti_status print_between_calls(tutti_comm *comm, const test_job *job)
+{
+    TUTTI_TRY(sum_ranks(comm, job));
+    REQUIRE(write(STDOUT_FILENO, "12345678", 8) < 0,
+            "a descriptor of the library took the place of standard output");
+    return sum_ranks(comm, job);
+}
+
+START_TEST(closed_standard_streams_stay_closed)
+{
+    job_run(&(test_job){.medium = (medium)_i,
+                        .size = 2,
+                        .prepare = close_standard_streams,
+                        .body = print_between_calls});
+}
+END_TEST
+
+static void log_into_a_broken_pipe(const test_job *job, int rank)
+{
+    int ends[2];
+    (void)job, (void)rank;
+    signal(SIGPIPE, SIG_DFL);
+    REQUIRE(pipe(ends) == 0 && dup2(ends[1], STDERR_FILENO) >= 0 && close(ends[0]) == 0, "no pipe");
+}
+
+static tutti_status send_to_the_dead(tutti_comm *comm, const test_job *job)
+{
+    static uint8_t data[8 << 20];
+    TUTTI_TRY(tutti_barrier(comm));
+    job_meet(job);
+    if (tutti_rank(comm) == 0)
+        _exit(EXIT_SUCCESS);
+    for (;;)
+        TUTTI_TRY(tutti_broadcast(comm, data, sizeof data, TUTTI_U8, 1));
+}
+
+START_TEST(a_dead_peer_raises_no_sigpipe)
+{
+    test_job job = {.medium = (medium)_i,
+                    .size = 2,
+                    .keys = "log=debug",
+                    .prepare = log_into_a_broken_pipe,
+                    .body = send_to_the_dead};
+    job_start(&job);
+    job_expect_failure(&job, 1, (expected_failure){TUTTI_ERR_PEER, 0, 0, {"rank 0"}});
+    job_close(&job);
+}
+END_TEST
+
+static bool was_open[1024];
+
+static void note_open_descriptors(const test_job *job, int rank)
+{
+    (void)job, (void)rank;
+    for (int fd = 0; fd < (int)TUTTI_COUNT_OF(was_open); fd++)
+        was_open[fd] = fcntl(fd, F_GETFD) >= 0;
+}
+
+static void require_threads_to_block_signals(void)
+{
+    DIR *threads = opendir("/proc/self/task");
+    REQUIRE(threads, "cannot list the threads");
+    for (const struct dirent *entry; (entry = readdir(threads));) {
+        char line[256];
+        FILE *status =
+            strtol(entry->d_name, NULL, 10) > getpid()
+                ? fopen(tutti_make_phrase("/proc/self/task/%s/status", entry->d_name).text, "r")
+                : NULL;
+        while (status && fgets(line, sizeof line, status))
+            REQUIRE(strncmp(line, "SigBlk:", 7) != 0 ||
+                        strtoull(line + 7, NULL, 16) >> (SIGTERM - 1) & 1,
+                    "a thread takes signals");
+        if (status)
+            fclose(status);
+    }
+    closedir(threads);
+}
+
+static tutti_status start_children_between_calls(tutti_comm *comm, const test_job *job)
+{
+    TUTTI_TRY(make_mixed_calls(comm, job));
+    for (int fd = 0; fd < (int)TUTTI_COUNT_OF(was_open); fd++)
+        REQUIRE(was_open[fd] || fcntl(fd, F_GETFD) != 0, "descriptor %d is not close-on-exec", fd);
+    require_threads_to_block_signals();
+
+    int status;
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(tutti_barrier(comm) != TUTTI_ERR_ARGUMENT ||
+              tutti_finalize(comm) != TUTTI_ERR_ARGUMENT);
+    REQUIRE(waitpid(child, &status, 0) == child && status == 0,
+            "the child could use its parent's communicator");
+    FILE *output =
+        popen("echo", "r"); // NOLINT(cert-env33-c): the host's right to do this is under test
+    REQUIRE(output && fgetc(output) == '\n' && pclose(output) == 0, "popen failed");
+    REQUIRE(system("true") == 0, "system failed"); // NOLINT(cert-env33-c)
+    return make_mixed_calls(comm, job);
+}
+
+START_TEST(the_host_may_fork_and_run_programs)
+{
+    job_run(&(test_job){.medium = (medium)_i,
+                        .size = 3,
+                        .embedded = true,
+                        .prepare = note_open_descriptors,
+                        .body = start_children_between_calls});
+}
+END_TEST
+
+static tutti_status leave_a_child_behind(tutti_comm *comm, const test_job *job)
+{
+    TUTTI_TRY(sum_ranks(comm, job));
+    job_meet(job);
+    if (tutti_rank(comm) != 1)
+        return tutti_barrier(comm);
+    if (fork() == 0)
+        while (!job->board->outcomes[0].ended || !job->board->outcomes[2].ended)
+            sleep_ms(10);
+    else
+        job_mark(job);
+    _exit(EXIT_SUCCESS);
+}
+
+START_TEST(a_child_does_not_hide_its_parent_death)
+{
+    test_job job = {
+        .medium = (medium)_i, .size = 3, .keys = "peer_timeout=1", .body = leave_a_child_behind};
+    job_start(&job);
+    job_expect_others_to_fail(&job, 1, (expected_failure){TUTTI_ERR_PEER, 1, 2000, {"rank 1"}});
+    job_close(&job);
+}
+END_TEST
+
+static tutti_status init_over_and_over(const test_job *job, int rank, const char *config)
+{
+    const int rounds = SANITIZED ? 50 : 1000;
+    const int descriptors = count_entries("/proc/self/fd");
+    int threads = 0;
+    size_t heap_bytes = 0;
+    (void)rank;
+    for (int round = 0; round < rounds; round++) {
+        tutti_comm *comm;
+        TUTTI_TRY(tutti_init(config, &comm));
+        TUTTI_TRY(sum_ranks(comm, job));
+        TUTTI_TRY(tutti_finalize(comm));
+        if (round == rounds / 5) { /* the C library, gRPC and OpenSSL have filled their caches */
+            heap_bytes = mallinfo2().uordblks;
+            threads = count_entries("/proc/self/task");
+        }
+    }
+    sleep_ms(50); /* a thread that was joined stays listed for a moment */
+    const long growth = (long)mallinfo2().uordblks - (long)heap_bytes;
+    REQUIRE(count_entries("/proc/self/fd") == descriptors, "%d descriptors became %d", descriptors,
+            count_entries("/proc/self/fd"));
+    REQUIRE(count_entries("/proc/self/task") <= threads, "%d threads became %d", threads,
+            count_entries("/proc/self/task"));
+    REQUIRE(growth < 16 * 800, "the heap grew by %ld bytes, which is an allocation a round",
+            growth);
+    return TUTTI_OK;
+}
+
+START_TEST(a_thousand_rounds_leak_nothing)
+{
+    job_run(&(test_job){.medium = (medium)_i,
+                        .size = _i == OVER_MIXED ? 3 : 2,
+                        .embedded = true,
+                        .whole_rank = init_over_and_over});
+}
+END_TEST
+
+static tutti_status call_without_descriptors(tutti_comm *comm, const test_job *job)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    const int lowest_free = dup(STDERR_FILENO);
+    close(lowest_free);
+    if (tutti_rank(comm) == *(const int *)job->argument)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)lowest_free, limit.rlim_max});
+    job_meet(job);
+    const tutti_status status = tutti_barrier(comm);
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return status;
+}
+
+START_TEST(running_out_of_descriptors_is_an_error)
+{
+    const int starved = _i / 2;
+    test_job job = {.medium = (medium)(_i % 2),
+                    .size = 2,
+                    .body = call_without_descriptors,
+                    .argument = &starved};
+    job_start(&job);
+    job_expect_others_to_fail(&job, TUTTI_NO_RANK,
+                              (expected_failure){TUTTI_ERR_NETWORK, starved, 0, {"ulimit -n"}});
+    job_close(&job);
+}
+END_TEST
+
+void add_guest_tests(TCase *tests)
+{
+    ADD_ON_EVERY_MEDIUM(tests, calls_survive_an_interval_timer);
+    ADD_ON_EVERY_MEDIUM(tests, descriptors_above_1023_work);
+    ADD_ON_EVERY_MEDIUM(tests, closed_standard_streams_stay_closed);
+    ADD_ON_EVERY_MEDIUM(tests, a_dead_peer_raises_no_sigpipe);
+    ADD_ON_EVERY_MEDIUM(tests, the_host_may_fork_and_run_programs);
+    ADD_ON_EVERY_MEDIUM(tests, a_child_does_not_hide_its_parent_death);
+    tcase_add_loop_test(tests, a_thousand_rounds_leak_nothing, OVER_MIXED, MEDIA);
+    tcase_add_loop_test(tests, running_out_of_descriptors_is_an_error, 0, 4);
+}

@@ -1,0 +1,124 @@
+/* Fails each of one process's allocations and system calls in turn, in a small job. */
+#include "support/suites.h"
+
+#include "support/faults.h"
+#include "support/trial.h"
+
+#include <stdio.h>
+#include <sys/mman.h>
+
+static const struct {
+    medium medium;
+    bool embedded;
+    int victim;
+} sweeps[] = {{OVER_MIXED, true, 0},
+              {OVER_MIXED, true, 1},
+              {OVER_MIXED, false, THE_SERVER},
+#ifdef TUTTI_WITH_FEDERATED
+              {OVER_FEDERATED, false, 1},
+              {OVER_FEDERATED, false, THE_SERVER}
+#endif
+};
+
+static fault_ledger *ledger;
+static int victim;
+static int descriptors_before;
+static int threads_before;
+
+static void arm_the_victim(const test_job *job, int rank)
+{
+    (void)job;
+    descriptors_before = count_entries("/proc/self/fd");
+    threads_before = count_entries("/proc/self/task");
+    faults_arm(rank == victim ? ledger : NULL);
+}
+
+static void require_no_leak(const test_job *job, int rank)
+{
+    const long leaked = faults_live_allocations();
+    faults_arm(NULL);
+    REQUIRE(leaked == 0, "fault %d: rank %d leaked %ld allocations", ledger->count, rank, leaked);
+    REQUIRE(count_entries("/proc/self/fd") == descriptors_before,
+            "fault %d: rank %d leaked a descriptor", ledger->count, rank);
+    for (int wait = 0; !SANITIZED && job->medium != OVER_FEDERATED &&
+                       count_entries("/proc/self/task") > threads_before;
+         wait++, sleep_ms(1))
+        REQUIRE(wait < 1000, "fault %d: rank %d leaked a thread", ledger->count, rank);
+}
+
+static tutti_status make_a_few_calls(tutti_comm *comm, const test_job *job)
+{
+    static float data[3 * 1024];
+    const size_t counts[] = {1024, 1024, 1024};
+    const size_t own = 1024 * (size_t)tutti_rank(comm);
+    TUTTI_TRY(sum_ranks(comm, job));
+    data[own] = (float)own;
+    TUTTI_TRY(tutti_allgatherv(comm, data + own, data, counts, TUTTI_F32));
+    REQUIRE(data[1024] == 1024 && data[2048] == 2048, "wrong data");
+    return tutti_print(comm, "done");
+}
+
+static bool every_rank_succeeds(test_job *job)
+{
+    const rank_outcome *outcomes = job->board->outcomes;
+    if (victim == THE_SERVER ? !outcomes[THE_SERVER].joined : !job_await_rank(job, victim)->joined)
+        return false; /* the others would only wait for connect_timeout */
+    bool succeeded = true;
+    for (int rank = 0; rank < job->size; rank++) {
+        job_await_rank(job, rank);
+        succeeded &= outcomes[rank].status == TUTTI_OK;
+        ck_assert(outcomes[rank].status == TUTTI_OK || *outcomes[rank].message);
+    }
+    return succeeded;
+}
+
+START_TEST(no_fault_crashes_leaks_or_hangs)
+{
+    ledger = mmap(NULL, sizeof *ledger, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    victim = sweeps[_i].victim;
+    int failures = 0;
+    for (int tried = -1; tried < ledger->count;) {
+        tried = ledger->count;
+        test_job job = {.medium = sweeps[_i].medium,
+                        .size = 3,
+                        .embedded = sweeps[_i].embedded,
+                        .keys = "connect_timeout=1.5",
+                        .prepare = arm_the_victim,
+                        .body = make_a_few_calls,
+                        .conclude = require_no_leak};
+        job_start(&job);
+        const bool succeeded = every_rank_succeeds(&job);
+        job_close(&job);
+        ck_assert(succeeded || tried < ledger->count);
+        failures += !succeeded;
+    }
+    printf("%d faults, of which %d failed the job\n", ledger->count, failures);
+    ck_assert(failures > 20 && ledger->count < MOST_FAULTS);
+}
+END_TEST
+
+static tutti_status count_allocations_when_warm(tutti_comm *comm, const test_job *job)
+{
+    for (int warm = 0; warm <= 1; warm++) {
+        uint64_t state = 9;
+        const long before = faults_allocations();
+        for (int call = 0; call < 100; call++)
+            TUTTI_TRY(run_trial(comm, random_trial(&state, job->size, 1 << 20)));
+        REQUIRE(!warm || faults_allocations() - before == 100,
+                "there was more than each trial's own allocation");
+        TUTTI_TRY(tutti_barrier(comm));
+    }
+    return TUTTI_OK;
+}
+
+START_TEST(a_warm_job_allocates_nothing)
+{
+    job_run(&(test_job){.medium = OVER_MIXED, .size = 5, .body = count_allocations_when_warm});
+}
+END_TEST
+
+void add_sweep_tests(TCase *tests)
+{
+    ADD_FOR_EACH(tests, no_fault_crashes_leaks_or_hangs, sweeps);
+    tcase_add_test(tests, a_warm_job_allocates_nothing);
+}
