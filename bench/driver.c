@@ -95,6 +95,7 @@ static void measure(collective kind, size_t nbytes)
         if (rank == 0)
             printf("%s %zu %.4f\n", names[kind], nbytes, call_us);
     }
+    fflush(stdout);
     free(call.send);
     free(call.recv);
 }

@@ -1,6 +1,7 @@
 """How each library's driver is built and started, with its best settings."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,22 +14,28 @@ Link = Literal["shm", "tcp"]
 
 SOURCES = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
-LONGEST_RUN_S = 600
+LONGEST_RUN_S = 60
 
 
 def output_of(command: list[str], settings: dict[str, str] | None = None) -> str:
-    done = subprocess.run(
+    """MPICH sometimes hangs as it finalizes on TCP. What it printed until then still counts."""
+    with subprocess.Popen(
         command,
         env=os.environ | (settings or {}),
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
-        timeout=LONGEST_RUN_S,
-        check=False,
-    )
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
+    ) as process:
+        try:
+            output, errors = process.communicate(timeout=LONGEST_RUN_S)
+        except subprocess.TimeoutExpired:
+            process.terminate()
+            print(f"stopped after {LONGEST_RUN_S} s: {' '.join(command)}", file=sys.stderr)
+            return "".join(re.findall(r"(?m)^\w+ \d+ [\d.]+\n", process.communicate()[0]))
+    if process.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{output}{errors}")
+    return output
 
 
 class Library(Protocol):

@@ -24,7 +24,7 @@ class Case:
         libraries = self.samples[collective]
         peers = [by_size for name, by_size in libraries.items() if name != OURS]
         return {
-            nbytes: min(median(peer[nbytes]) for peer in peers) / median(times)
+            nbytes: min(median(p[nbytes]) for p in peers if nbytes in p) / median(times)
             for nbytes, times in libraries[OURS].items()
         }
 

@@ -40,6 +40,8 @@ test_tutti = executable('test_tutti', test_sources, link_args: wrapped,
 foreach name, parallel : suites
     # Sanitizers take memory and time of their own.
     if name != 'resources' or get_option('b_sanitize') == 'none'
-        test(name, test_tutti, args: name, is_parallel: parallel, timeout: 900)
+        runner = name == 'chaos' ? find_program('chaos.sh') : test_tutti
+        test(name, runner, args: name == 'chaos' ? test_tutti : name, is_parallel: parallel,
+             timeout: 900)
     endif
 endforeach

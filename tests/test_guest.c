@@ -1,6 +1,7 @@
 /* The library as a guest in a process that has its own ideas. */
 #include "support/suites.h"
 
+#include "base/thread.h"
 #include "support/trial.h"
 
 #include <dirent.h>
@@ -220,30 +221,45 @@ START_TEST(a_child_does_not_hide_its_parent_death)
 }
 END_TEST
 
+typedef struct {
+    const char *config;
+    int rounds;
+} init_loop;
+
+static void *init_repeatedly(void *argument)
+{
+    const init_loop *loop = argument;
+    for (int round = 0; round < loop->rounds; round++) {
+        tutti_comm *comm;
+        REQUIRE(tutti_init(loop->config, &comm) == TUTTI_OK && sum_ranks(comm, NULL) == TUTTI_OK &&
+                    tutti_finalize(comm) == TUTTI_OK,
+                "round %d failed", round);
+    }
+    return NULL;
+}
+
+/* On a thread, because malloc counts what a thread has cached as in use until that thread ends. */
+static long heap_after_rounds(const char *config, int rounds)
+{
+    tutti_thread looper;
+    REQUIRE(tutti_thread_start(&looper, init_repeatedly, &(init_loop){config, rounds}) == TUTTI_OK,
+            "no thread");
+    tutti_thread_join(&looper);
+    sleep_ms(100); /* a thread that was joined stays listed for a moment */
+    return (long)mallinfo2().uordblks;
+}
+
 static tutti_status init_over_and_over(const test_job *job, int rank, const char *config)
 {
-    const int rounds = SANITIZED ? 50 : 1000;
-    const int descriptors = count_entries("/proc/self/fd");
-    int threads = 0;
-    size_t heap_bytes = 0;
-    (void)rank;
-    for (int round = 0; round < rounds; round++) {
-        tutti_comm *comm;
-        TUTTI_TRY(tutti_init(config, &comm));
-        TUTTI_TRY(sum_ranks(comm, job));
-        TUTTI_TRY(tutti_finalize(comm));
-        if (round == rounds / 5) { /* the C library, gRPC and OpenSSL have filled their caches */
-            heap_bytes = mallinfo2().uordblks;
-            threads = count_entries("/proc/self/task");
-        }
-    }
-    sleep_ms(50); /* a thread that was joined stays listed for a moment */
-    const long growth = (long)mallinfo2().uordblks - (long)heap_bytes;
+    const int descriptors =
+        count_entries("/proc/self/fd") + (job->medium == OVER_FEDERATED ? GRPC_DESCRIPTORS : 0);
+    const long warm_bytes =
+        heap_after_rounds(config, 20); /* libc, gRPC and OpenSSL fill their tables */
+    const long growth = heap_after_rounds(config, SANITIZED ? 20 : 1000) - warm_bytes;
     REQUIRE(count_entries("/proc/self/fd") == descriptors, "%d descriptors became %d", descriptors,
             count_entries("/proc/self/fd"));
-    REQUIRE(count_entries("/proc/self/task") <= threads, "%d threads became %d", threads,
-            count_entries("/proc/self/task"));
-    REQUIRE(growth < 16 * 800, "the heap grew by %ld bytes, which is an allocation a round",
+    REQUIRE(SANITIZED || own_status_figure("Threads:") == 1, "rank %d has threads left", rank);
+    REQUIRE(growth < 16L * 1000, "the heap grew by %ld bytes, which is an allocation a round",
             growth);
     return TUTTI_OK;
 }

@@ -217,10 +217,10 @@ static void start_swapping(test_job *job, size_t count)
 
 START_TEST(a_host_that_is_cut_off_is_named)
 {
-    test_job job = {.medium = (medium)_i};
+    test_job job = {.medium = (medium)(_i / 2)};
     if (!hosts_open(2))
         return;
-    start_swapping(&job, 100);
+    start_swapping(&job, _i % 2 ? 4 << 20 : 100); /* a large one leaves a write stuck */
     hosts_run(1, "ip link set eth0 down");
     job_expect_others_to_fail(&job, 2,
                               (expected_failure){TUTTI_ERR_PEER, 2, 3000, {"rank 2 (", "cut off"}});
@@ -256,6 +256,6 @@ void add_network_tests(TCase *tests)
     tcase_add_loop_test(tests, ipv6_works, OVER_MIXED, MEDIA);
     tcase_add_loop_test(tests, a_name_that_does_not_resolve_yet_is_retried, OVER_MIXED, MEDIA);
     tcase_add_test(tests, bind_advertise_and_ports_choose_the_path);
-    tcase_add_loop_test(tests, a_host_that_is_cut_off_is_named, OVER_MIXED, MEDIA);
+    tcase_add_loop_test(tests, a_host_that_is_cut_off_is_named, 2 * OVER_MIXED, 2 * MEDIA);
     tcase_add_loop_test(tests, a_dead_link_between_two_live_ranks_is_named, 0, 2);
 }

@@ -38,7 +38,8 @@ static void require_no_leak(const test_job *job, int rank)
     const long leaked = faults_live_allocations();
     faults_arm(NULL);
     REQUIRE(leaked == 0, "fault %d: rank %d leaked %ld allocations", ledger->count, rank, leaked);
-    REQUIRE(count_entries("/proc/self/fd") == descriptors_before,
+    const int kept = count_entries("/proc/self/fd") - descriptors_before;
+    REQUIRE(kept == 0 || (job->medium == OVER_FEDERATED && kept == GRPC_DESCRIPTORS),
             "fault %d: rank %d leaked a descriptor", ledger->count, rank);
     for (int wait = 0; !SANITIZED && job->medium != OVER_FEDERATED &&
                        count_entries("/proc/self/task") > threads_before;

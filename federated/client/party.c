@@ -6,7 +6,13 @@
 
 #include <stdlib.h>
 
-enum { PROBE_MS = 3000, FIRST_RETRY_MS = 20, LONGEST_RETRY_MS = 1000, PARTING_MS = 200 };
+enum {
+    LEAST_ATTEMPT_MS = 1000,
+    PROBE_MS = 3000,
+    FIRST_RETRY_MS = 20,
+    LONGEST_RETRY_MS = 1000,
+    PARTING_MS = 200
+};
 
 static tutti_status create_party(tutti_session *session, void **state)
 {
@@ -43,20 +49,25 @@ static void await_party_event(tutti_party *party, tutti_event *event)
     tutti_rpc_interpret(party->rpc, completion, event);
 }
 
-static bool keep_session_going(tutti_party *party)
+/* An attempt gets a moment past connect_timeout, so that the message can say why it fails. */
+static bool keep_session_going(tutti_party *party, int64_t dialled_ms)
 {
     if (party->outbox.starved) {
         tutti_outbox_clear(&party->outbox);
         party->flight.call = NULL;
         tutti_watch_fault(&party->watch, TUTTI_OUT_OF_MEMORY());
     }
-    return party->watch.admitted ? tutti_watch_tick(&party->watch)
-                                 : tutti_watch_keep_trying(&party->watch, "it does not answer");
+    if (party->watch.admitted)
+        return tutti_watch_tick(&party->watch);
+    return tutti_now_ms() - dialled_ms < LEAST_ATTEMPT_MS
+               ? !tutti_session_is_cancelled(party->session)
+               : tutti_watch_keep_trying(&party->watch, "it does not answer");
 }
 
 /* Returns with the event that ended the stream, or with another once the session is over. */
 static void drive_stream(tutti_party *party, tutti_event *event)
 {
+    const int64_t dialled_ms = tutti_now_ms();
     tutti_party_say_hello(party);
     do {
         await_party_event(party, event);
@@ -64,7 +75,7 @@ static void drive_stream(tutti_party *party, tutti_event *event)
             tutti_party_take_message(party, event->message);
         else if (event->kind == TUTTI_EVENT_ENDED && party->watch.admitted)
             tutti_watch_lose_server(&party->watch, event->how.text);
-    } while (event->kind != TUTTI_EVENT_ENDED && keep_session_going(party));
+    } while (event->kind != TUTTI_EVENT_ENDED && keep_session_going(party, dialled_ms));
 
     /* A fault of our own is worth a moment to report. The aggregator then ends the stream. */
     const int64_t deadline_ms = tutti_now_ms() + PARTING_MS;

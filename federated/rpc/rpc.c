@@ -8,6 +8,7 @@
 #include <grpc/grpc_security.h>
 #include <grpc/support/alloc.h>
 #include <grpc/support/log.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 static const char session_method[] = "/tutti.v1.Aggregator/Session";
@@ -51,6 +52,7 @@ struct tutti_rpc {
     int streams;
     bool accepting, server_is_down;
     step_tag shutdown;
+    tutti_rpc *next_set_aside;
     uint8_t *inbox; /* of TUTTI_MOST_MESSAGE_BYTES */
 };
 
@@ -403,21 +405,38 @@ void tutti_rpc_interpret(tutti_rpc *rpc, tutti_completion completion, tutti_even
     keep_accepting(rpc);
 }
 
-void tutti_rpc_close(tutti_rpc *rpc)
+/* ---- Closing ----
+ *
+ * gRPC neither ends a write to a peer that has stopped reading, nor lets us at the socket. So what
+ * does not wind down in time is set aside, and freed by a later close once TCP has given up. */
+
+static pthread_mutex_t set_aside_lock = PTHREAD_MUTEX_INITIALIZER;
+static tutti_rpc *set_aside;
+
+static bool wind_down(tutti_rpc *rpc, int patience_ms)
 {
-    if (!rpc)
-        return;
-    const int64_t deadline_ms = tutti_now_ms() + LAST_WORDS_MS;
-    rpc->method = NULL;
-    if (rpc->server)
-        grpc_server_shutdown_and_notify(rpc->server, rpc->queue, &rpc->shutdown);
+    const int64_t deadline_ms = tutti_now_ms() + patience_ms;
     while (rpc->streams > 0 || (rpc->server && !rpc->server_is_down)) {
         tutti_event event;
-        if (rpc->server && tutti_now_ms() >= deadline_ms)
-            grpc_server_cancel_all_calls(rpc->server);
-        tutti_rpc_interpret(rpc, tutti_rpc_wait(rpc, TUTTI_TICK_MS), &event);
+        const tutti_completion completion =
+            tutti_rpc_wait(rpc, patience_ms > 0 ? TUTTI_TICK_MS : 0);
+        if (!completion.operation && tutti_now_ms() >= deadline_ms)
+            return false;
+        tutti_rpc_interpret(rpc, completion, &event);
         if (event.kind == TUTTI_EVENT_OPENED)
             tutti_stream_close(event.stream);
+    }
+    return true;
+}
+
+static void free_or_set_aside(tutti_rpc *rpc, int patience_ms)
+{
+    if (!wind_down(rpc, patience_ms)) {
+        pthread_mutex_lock(&set_aside_lock);
+        rpc->next_set_aside = set_aside;
+        set_aside = rpc;
+        pthread_mutex_unlock(&set_aside_lock);
+        return;
     }
     if (rpc->server)
         grpc_server_destroy(rpc->server);
@@ -429,4 +448,26 @@ void tutti_rpc_close(tutti_rpc *rpc)
     grpc_shutdown_blocking();
     free(rpc->inbox);
     free(rpc);
+}
+
+void tutti_rpc_close(tutti_rpc *rpc)
+{
+    if (!rpc)
+        return;
+    pthread_mutex_lock(&set_aside_lock);
+    tutti_rpc *earlier = set_aside;
+    set_aside = NULL;
+    pthread_mutex_unlock(&set_aside_lock);
+    for (tutti_rpc *next; earlier; earlier = next) {
+        next = earlier->next_set_aside;
+        free_or_set_aside(earlier, 0);
+    }
+
+    rpc->method = NULL;
+    if (rpc->server) {
+        grpc_server_shutdown_and_notify(rpc->server, rpc->queue, &rpc->shutdown);
+        if (!wind_down(rpc, LAST_WORDS_MS))
+            grpc_server_cancel_all_calls(rpc->server);
+    }
+    free_or_set_aside(rpc, LAST_WORDS_MS);
 }

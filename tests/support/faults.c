@@ -101,7 +101,8 @@ ALLOCATOR(void *, aligned_alloc, (size_t alignment, size_t n), (alignment, n))
 ALLOCATOR(char *, strdup, (const char *text), (text))
 ALLOCATOR(char *, strndup, (const char *text, size_t n), (text, n))
 WRAP(void *, realloc, (void *old, size_t n),
-     OUT_OF_MEMORY ? NULL : ((void)(live_allocations -= old != NULL), counted(__real_realloc(old, n))))
+     OUT_OF_MEMORY ? NULL
+                   : ((void)(live_allocations -= old != NULL), counted(__real_realloc(old, n))))
 
 void __real_free(void *memory);
 void __wrap_free(void *memory);

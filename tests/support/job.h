@@ -22,6 +22,9 @@ enum { MEDIA = OVER_FEDERATED + 1 };
 enum { MEDIA = OVER_FEDERATED };
 #endif
 
+/* gRPC 1.51 opens these when it is first used, and keeps them until the process ends. */
+enum { GRPC_DESCRIPTORS = 2 };
+
 enum { MOST_TEST_RANKS = 256, THE_SERVER = MOST_TEST_RANKS };
 
 typedef struct {

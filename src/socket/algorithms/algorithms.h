@@ -21,10 +21,18 @@ tutti_algorithm_body tutti_scatter_by_binomial_tree;
 tutti_algorithm_body tutti_alltoall_by_pairs;
 tutti_algorithm_body tutti_barrier_by_dissemination;
 
-/* Passes each rank's block of `buffer` round the ring. `slot_of_rank` is NULL for rank order. */
-TUTTI_MUST_USE tutti_status tutti_pass_round_ring(tutti_team *team, uint8_t *buffer,
-                                                  const tutti_layout *blocks,
-                                                  const int *slot_of_rank);
+/* A buffer of which each rank has one slot, and all are to have every slot. */
+typedef struct {
+    uint8_t *buffer;
+    tutti_layout slots;
+    const tutti_plan *plan; /* says who has which slot; NULL for rank order */
+} tutti_spread;
+
+/* The allgathers' steps, from where each rank holds `held` slots. */
+TUTTI_MUST_USE tutti_status tutti_spread_by_doubling(tutti_team *team, const tutti_spread *spread,
+                                                     int held);
+TUTTI_MUST_USE tutti_status tutti_spread_by_ring(tutti_team *team, const tutti_spread *spread,
+                                                 int held);
 
 /* In a binomial tree, the ranks from `distance` to before `distance` + span form a subtree. */
 static inline int tutti_binomial_span(int distance, int size)

@@ -1,8 +1,7 @@
 /* Allreduce as a reduce-scatter by halving (plan.h), then an allgather, segment by segment so that
  * the second phase finds its data in cache.
- * Cost:   halving takes log2(P) steps and sends (P-1)/P of n. Doubling back takes as many steps,
- *         and the same bytes if P is a power of two, else up to a quarter more. The ring takes P-1
- *         steps, and sends (P-1)/P of n for any P.
+ * Cost:   each phase sends (P-1)/P of n, for any P. Halving takes log2(P) steps, and so does
+ *         doubling. The ring takes P-1 steps, but enters each host once.
  * Memory: none. */
 #include "socket/algorithms/algorithms.h"
 
@@ -27,9 +26,13 @@ static tutti_status halve_then_gather(tutti_team *team, const tutti_collective *
         TUTTI_TRY(tutti_plan_halve(&team->plan, team->mesh, slots));
         tutti_finish_reduction(call->type, call->op, slots.work + team->starts[own],
                                tutti_block_bytes(&layout, own), team->size);
-        TUTTI_TRY(by_ring
-                      ? tutti_pass_round_ring(team, slots.work, &layout, team->plan.slot_of_rank)
-                      : tutti_plan_double(&team->plan, team->mesh, slots));
+        const tutti_spread spread = {slots.work, layout, &team->plan};
+        if (by_ring)
+            TUTTI_TRY(tutti_spread_by_ring(team, &spread, 1));
+        else if (team->size & (team->size - 1))
+            TUTTI_TRY(tutti_spread_by_doubling(team, &spread, 1));
+        else /* the same partners again, with the largest steps inside a host */
+            TUTTI_TRY(tutti_plan_double(&team->plan, team->mesh, slots));
     }
     return TUTTI_OK;
 }

@@ -48,17 +48,6 @@ static const tutti_algorithm candidates[TUTTI_CALL_KINDS][2] = {
     [TUTTI_CALL_ALLTOALLV] = {TUTTI_ALLTOALL_PAIRWISE, TUTTI_ALLTOALL_PAIRWISE},
     [TUTTI_CALL_BARRIER] = {TUTTI_BARRIER_DISSEMINATION, TUTTI_BARRIER_DISSEMINATION}};
 
-/* Doubling back sends what a rank owns on each level. The deepest rank owns the most in all. */
-static uint64_t volume_of_doubling_back(tutti_order order)
-{
-    uint64_t volume = 0;
-    for (int width = 1; width <= order.leaves; width *= 2) {
-        const int ranks = tutti_first_rank_of_leaf(order, width);
-        volume += ranks > 1 ? (WHOLE_VOLUME << 8) / (uint64_t)ranks : 0;
-    }
-    return volume >> 8;
-}
-
 void tutti_price_algorithms(tutti_team *team)
 {
     const tutti_roster *roster = &team->mesh->roster;
@@ -82,7 +71,7 @@ void tutti_price_algorithms(tutti_team *team)
     tutti_price *prices = team->prices;
     prices[TUTTI_ALLREDUCE_DOUBLING] = (tutti_price){swaps * step, swaps * WHOLE_VOLUME};
     prices[TUTTI_ALLREDUCE_HALVING_DOUBLING] =
-        (tutti_price){2 * levels * step, share + volume_of_doubling_back(order)};
+        (tutti_price){2 * levels * step, share + (order.pairs > 0 ? sharing : 1) * share};
     prices[TUTTI_ALLREDUCE_HALVING_RING] = (tutti_price){(levels + others) * step, 2 * share};
     prices[TUTTI_BROADCAST_BINOMIAL] = (tutti_price){levels * step, levels * WHOLE_VOLUME};
     /* Each rank of a chain also holds the message up by the piece that it passes on. */

@@ -120,11 +120,13 @@ tutti_status tutti_plan_make(tutti_plan *plan, int rank, int size)
     const tutti_order order = tutti_order_of(size);
     const subtree root = {0, order.leaves, 0, size};
     part_owner *owners = calloc(2 * (size_t)size, sizeof *owners);
-    plan->slot_of_rank = malloc((size_t)size * sizeof(int));
+    plan->slot_of_rank = malloc(2 * (size_t)size * sizeof(int));
     tutti_status status = owners && plan->slot_of_rank ? TUTTI_OK : TUTTI_OUT_OF_MEMORY();
     if (status == TUTTI_OK) {
+        plan->rank_of_slot = plan->slot_of_rank + size;
         for (int other = 0; other < size; other++) {
             const size_t slot = (size_t)(plan->slot_of_rank[other] = find_slot(order, root, other));
+            plan->rank_of_slot[slot] = other;
             owners[slot] =
                 (part_owner){other, {slot << TUTTI_PLACE_BITS, (slot + 1) << TUTTI_PLACE_BITS}};
         }

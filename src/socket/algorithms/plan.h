@@ -24,7 +24,7 @@ typedef struct {
 } tutti_piece;
 
 typedef struct {
-    int *slot_of_rank;
+    int *slot_of_rank, *rank_of_slot;
     int levels;
     int first_piece[TUTTI_MOST_LEVELS + 1]; /* by level, from the root down */
     tutti_piece *pieces;
@@ -46,7 +46,8 @@ typedef struct {
 /* Leaves this rank's slot, fully combined, in its place in `work`. */
 TUTTI_MUST_USE tutti_status tutti_plan_halve(const tutti_plan *plan, tutti_mesh *mesh,
                                              tutti_slots slots);
-/* The same path backwards, which spreads every rank's slot of `work` to all. */
+/* The same path backwards, which spreads every rank's slot of `work` to all. It sends the least
+ * possible only if the number of ranks is a power of two. */
 TUTTI_MUST_USE tutti_status tutti_plan_double(const tutti_plan *plan, tutti_mesh *mesh,
                                               tutti_slots slots);
 
