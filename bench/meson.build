@@ -3,3 +3,6 @@ driver_tutti = executable('driver_tutti', 'driver.c', 'peer_tutti.c', dependenci
                           build_by_default: false)
 executable('limits', 'limits.c', c_args: ['-O3'] + cc.get_supported_arguments('-march=native'),
            build_by_default: false)
+
+tracker_scale = executable('tracker_scale', 'tracker_scale.c', dependencies: internal_dep,
+                           build_by_default: false)

@@ -92,6 +92,21 @@ START_TEST(every_half_rounds_as_the_reference)
 }
 END_TEST
 
+START_TEST(every_copy_is_exact)
+{
+    static uint8_t from[700];
+    const tutti_kernel_set *kernels = kernels_or_skip(_i);
+    for (size_t i = 0; i < sizeof from; i++)
+        from[i] = (uint8_t)(1 + i % 251);
+    for (size_t nbytes = 0; kernels && nbytes < 600; nbytes++) {
+        uint8_t to[sizeof from] = {0};
+        kernels->copy(to + 1 + nbytes % 5, from + nbytes % 7, nbytes);
+        ck_assert(!memcmp(to + 1 + nbytes % 5, from + nbytes % 7, nbytes) && !to[nbytes % 5] &&
+                  !to[1 + nbytes % 5 + nbytes]);
+    }
+}
+END_TEST
+
 START_TEST(the_reference_follows_the_promised_order)
 {
     /* In f32, 2^24 + 1 rounds back to 2^24, so each grouping loses other ones. */
@@ -134,6 +149,7 @@ void add_kernel_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_kernel_matches_the_reference, 0, TUTTI_ISAS);
     tcase_add_loop_test(tests, every_half_rounds_as_the_reference, 0, TUTTI_ISAS);
+    tcase_add_loop_test(tests, every_copy_is_exact, 0, TUTTI_ISAS);
     tcase_add_test(tests, the_reference_follows_the_promised_order);
     tcase_add_test(tests, the_host_rounding_and_traps_change_nothing);
 }

@@ -2,29 +2,24 @@
 #include "api/comm.h"
 #include "reduce/reduce.h"
 
+/* The arguments that become a collective's layouts. */
 typedef struct {
-    tutti_call_kind kind;
-    const void *send;
-    void *recv;
     size_t count;
     const size_t *counts, *recv_counts;
-    tutti_type type;
-    tutti_op op;
-    int root;
-} call_arguments;
+} block_counts;
 
-static tutti_status check_choices(const call_arguments *given, int size)
+static tutti_status check_choices(const tutti_collective *call, int size)
 {
-    if ((unsigned)given->type >= TUTTI_TYPES)
-        return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "%d is not a tutti_type", (int)given->type);
-    if ((unsigned)given->op >= TUTTI_OPS)
-        return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "%d is not a tutti_op", (int)given->op);
-    if (!tutti_op_fits_type(given->op, given->type))
+    if ((unsigned)call->type >= TUTTI_TYPES)
+        return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "%d is not a tutti_type", (int)call->type);
+    if ((unsigned)call->op >= TUTTI_OPS)
+        return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "%d is not a tutti_op", (int)call->op);
+    if (!tutti_op_fits_type(call->op, call->type))
         return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "the op %s is for %s types, not for %s",
-                          tutti_op_name(given->op), given->op == TUTTI_AVG ? "floating" : "integer",
-                          tutti_type_name(given->type));
-    if (given->root < 0 || given->root >= size)
-        return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "root %d is not a rank from 0 to %d", given->root,
+                          tutti_op_name(call->op), call->op == TUTTI_AVG ? "floating" : "integer",
+                          tutti_type_name(call->type));
+    if (call->root < 0 || call->root >= size)
+        return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "root %d is not a rank from 0 to %d", call->root,
                           size - 1);
     return TUTTI_OK;
 }
@@ -40,24 +35,26 @@ static tutti_status lay_out_counts(const size_t *counts, int size, tutti_type ty
     return TUTTI_OK;
 }
 
-static tutti_status lay_out_blocks(const tutti_comm *comm, const call_arguments *given, int rank,
+static tutti_status lay_out_blocks(const tutti_comm *comm, const block_counts *given, int rank,
                                    int size, tutti_collective *call)
 {
-    const tutti_call_shape *shape = &tutti_call_shapes[given->kind];
+    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
     const bool all_blocks =
         shape->send == TUTTI_HOLDS_ALL_BLOCKS || shape->recv == TUTTI_HOLDS_ALL_BLOCKS;
     ptrdiff_t total;
     if (shape->varies)
-        TUTTI_TRY(lay_out_counts(given->counts, size, given->type, comm->starts, &call->blocks));
-    else if (__builtin_mul_overflow(given->count, tutti_type_bytes(given->type),
+        TUTTI_TRY(lay_out_counts(given->counts, size, call->type, comm->starts, &call->blocks));
+    else if (__builtin_mul_overflow(given->count, tutti_type_bytes(call->type),
                                     &call->blocks.nbytes) ||
              __builtin_mul_overflow(call->blocks.nbytes, all_blocks ? size : 1, &total))
         return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "count %zu is more than memory can hold",
                           given->count);
-    call->recv_blocks = call->blocks;
-    if (given->kind != TUTTI_CALL_ALLTOALLV)
+    /* Field by field: a wide load of what was just stored in halves would stall. */
+    call->recv_blocks.nbytes = given->count * tutti_type_bytes(call->type);
+    call->recv_blocks.starts = shape->varies ? comm->starts : NULL;
+    if (call->kind != TUTTI_CALL_ALLTOALLV)
         return TUTTI_OK;
-    TUTTI_TRY(lay_out_counts(given->recv_counts, size, given->type, comm->starts + size + 1,
+    TUTTI_TRY(lay_out_counts(given->recv_counts, size, call->type, comm->starts + size + 1,
                              &call->recv_blocks));
     if (given->counts[rank] != given->recv_counts[rank])
         return TUTTI_FAIL(
@@ -67,8 +64,8 @@ static tutti_status lay_out_blocks(const tutti_comm *comm, const call_arguments 
     return TUTTI_OK;
 }
 
-static tutti_status check_buffer(const char *name, const void *buffer, size_t nbytes,
-                                 tutti_type type)
+static inline tutti_status check_buffer(const char *name, const void *buffer, size_t nbytes,
+                                        tutti_type type)
 {
     if (nbytes > 0 && !buffer)
         return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "%s is NULL", name);
@@ -106,35 +103,29 @@ static tutti_status check_buffers(const tutti_collective *call, int rank, int si
                           : "pass this rank's own block of the large buffer");
 }
 
-static tutti_status describe_collective(const tutti_comm *comm, const call_arguments *given,
-                                        int rank, int size, tutti_collective *call)
+static tutti_status describe_collective(const tutti_comm *comm, const block_counts *given, int rank,
+                                        int size, tutti_collective *call)
 {
-    TUTTI_TRY(check_choices(given, size));
+    TUTTI_TRY(check_choices(call, size));
     TUTTI_TRY(lay_out_blocks(comm, given, rank, size, call));
     return check_buffers(call, rank, size);
 }
 
-static tutti_status make_call(tutti_comm *comm, const call_arguments *given)
+static tutti_status make_call(tutti_comm *comm, tutti_collective *call, const block_counts *given)
 {
-    const char *name = tutti_call_shapes[given->kind].name;
+    const char *name = tutti_call_shapes[call->kind].name;
     TUTTI_TRY(tutti_comm_check(comm, name));
     tutti_session *session = &comm->session;
     const int size = session->size;
-    tutti_collective call = {.kind = given->kind,
-                             .send = given->send,
-                             .recv = given->recv,
-                             .type = given->type,
-                             .op = given->op,
-                             .root = given->root};
-    tutti_status status = describe_collective(comm, given, session->rank, size, &call);
+    tutti_status status = describe_collective(comm, given, session->rank, size, call);
     if (status != TUTTI_OK) {
         /* It takes its number, so that ranks which did make it never get the next call's data. */
         tutti_history_enter(&session->history, (tutti_signature){.kind = TUTTI_CALL_REFUSED});
         tutti_history_finish(&session->history);
         return TUTTI_FAIL(status, "%s: %s", name, tutti_last_error());
     }
-    tutti_history_enter(&session->history, tutti_sign(&call, size));
-    status = session->backend->run(session->state, &call);
+    tutti_history_enter(&session->history, tutti_sign(call, size));
+    status = session->backend->run(session->state, call);
     if (status != TUTTI_OK)
         return tutti_comm_report(comm, name, session->history.current.number);
     tutti_history_finish(&session->history);
@@ -144,120 +135,111 @@ static tutti_status make_call(tutti_comm *comm, const call_arguments *given)
 tutti_status tutti_allreduce(tutti_comm *comm, const void *send, void *recv, size_t count,
                              tutti_type type, tutti_op op)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_ALLREDUCE,
-                                             .send = send,
-                                             .recv = recv,
-                                             .count = count,
-                                             .type = type,
-                                             .op = op});
+    return make_call(
+        comm,
+        &(tutti_collective){
+            .kind = TUTTI_CALL_ALLREDUCE, .send = send, .recv = recv, .type = type, .op = op},
+        &(block_counts){.count = count});
 }
 
 tutti_status tutti_reduce(tutti_comm *comm, const void *send, void *recv, size_t count,
                           tutti_type type, tutti_op op, int root)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_REDUCE,
-                                             .send = send,
-                                             .recv = recv,
-                                             .count = count,
-                                             .type = type,
-                                             .op = op,
-                                             .root = root});
+    return make_call(comm,
+                     &(tutti_collective){.kind = TUTTI_CALL_REDUCE,
+                                         .send = send,
+                                         .recv = recv,
+                                         .type = type,
+                                         .op = op,
+                                         .root = root},
+                     &(block_counts){.count = count});
 }
 
 tutti_status tutti_reduce_scatter(tutti_comm *comm, const void *send, void *recv, size_t count,
                                   tutti_type type, tutti_op op)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_REDUCE_SCATTER,
-                                             .send = send,
-                                             .recv = recv,
-                                             .count = count,
-                                             .type = type,
-                                             .op = op});
+    return make_call(
+        comm,
+        &(tutti_collective){
+            .kind = TUTTI_CALL_REDUCE_SCATTER, .send = send, .recv = recv, .type = type, .op = op},
+        &(block_counts){.count = count});
 }
 
 tutti_status tutti_reduce_scatterv(tutti_comm *comm, const void *send, void *recv,
                                    const size_t *counts, tutti_type type, tutti_op op)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_REDUCE_SCATTERV,
-                                             .send = send,
-                                             .recv = recv,
-                                             .counts = counts,
-                                             .type = type,
-                                             .op = op});
+    return make_call(
+        comm,
+        &(tutti_collective){
+            .kind = TUTTI_CALL_REDUCE_SCATTERV, .send = send, .recv = recv, .type = type, .op = op},
+        &(block_counts){.counts = counts});
 }
 
 tutti_status tutti_broadcast(tutti_comm *comm, void *data, size_t count, tutti_type type, int root)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_BROADCAST,
-                                             .send = data,
-                                             .recv = data,
-                                             .count = count,
-                                             .type = type,
-                                             .root = root});
+    return make_call(
+        comm,
+        &(tutti_collective){
+            .kind = TUTTI_CALL_BROADCAST, .send = data, .recv = data, .type = type, .root = root},
+        &(block_counts){.count = count});
 }
 
 tutti_status tutti_allgather(tutti_comm *comm, const void *send, void *recv, size_t count,
                              tutti_type type)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_ALLGATHER,
-                                             .send = send,
-                                             .recv = recv,
-                                             .count = count,
-                                             .type = type});
+    return make_call(
+        comm,
+        &(tutti_collective){.kind = TUTTI_CALL_ALLGATHER, .send = send, .recv = recv, .type = type},
+        &(block_counts){.count = count});
 }
 
 tutti_status tutti_allgatherv(tutti_comm *comm, const void *send, void *recv, const size_t *counts,
                               tutti_type type)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_ALLGATHERV,
-                                             .send = send,
-                                             .recv = recv,
-                                             .counts = counts,
-                                             .type = type});
+    return make_call(comm,
+                     &(tutti_collective){
+                         .kind = TUTTI_CALL_ALLGATHERV, .send = send, .recv = recv, .type = type},
+                     &(block_counts){.counts = counts});
 }
 
 tutti_status tutti_gather(tutti_comm *comm, const void *send, void *recv, size_t count,
                           tutti_type type, int root)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_GATHER,
-                                             .send = send,
-                                             .recv = recv,
-                                             .count = count,
-                                             .type = type,
-                                             .root = root});
+    return make_call(
+        comm,
+        &(tutti_collective){
+            .kind = TUTTI_CALL_GATHER, .send = send, .recv = recv, .type = type, .root = root},
+        &(block_counts){.count = count});
 }
 
 tutti_status tutti_gatherv(tutti_comm *comm, const void *send, void *recv, const size_t *counts,
                            tutti_type type, int root)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_GATHERV,
-                                             .send = send,
-                                             .recv = recv,
-                                             .counts = counts,
-                                             .type = type,
-                                             .root = root});
+    return make_call(
+        comm,
+        &(tutti_collective){
+            .kind = TUTTI_CALL_GATHERV, .send = send, .recv = recv, .type = type, .root = root},
+        &(block_counts){.counts = counts});
 }
 
 tutti_status tutti_scatter(tutti_comm *comm, const void *send, void *recv, size_t count,
                            tutti_type type, int root)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_SCATTER,
-                                             .send = send,
-                                             .recv = recv,
-                                             .count = count,
-                                             .type = type,
-                                             .root = root});
+    return make_call(
+        comm,
+        &(tutti_collective){
+            .kind = TUTTI_CALL_SCATTER, .send = send, .recv = recv, .type = type, .root = root},
+        &(block_counts){.count = count});
 }
 
 tutti_status tutti_scatterv(tutti_comm *comm, const void *send, void *recv, const size_t *counts,
                             tutti_type type, int root)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_SCATTERV,
-                                             .send = send,
-                                             .recv = recv,
-                                             .counts = counts,
-                                             .type = type,
-                                             .root = root});
+    return make_call(
+        comm,
+        &(tutti_collective){
+            .kind = TUTTI_CALL_SCATTERV, .send = send, .recv = recv, .type = type, .root = root},
+        &(block_counts){.counts = counts});
 }
 
 tutti_status tutti_alltoall(tutti_comm *comm, const void *send, void *recv, size_t count,
@@ -265,22 +247,20 @@ tutti_status tutti_alltoall(tutti_comm *comm, const void *send, void *recv, size
 {
     return make_call(
         comm,
-        &(call_arguments){
-            .kind = TUTTI_CALL_ALLTOALL, .send = send, .recv = recv, .count = count, .type = type});
+        &(tutti_collective){.kind = TUTTI_CALL_ALLTOALL, .send = send, .recv = recv, .type = type},
+        &(block_counts){.count = count});
 }
 
 tutti_status tutti_alltoallv(tutti_comm *comm, const void *send, const size_t *send_counts,
                              void *recv, const size_t *recv_counts, tutti_type type)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_ALLTOALLV,
-                                             .send = send,
-                                             .counts = send_counts,
-                                             .recv = recv,
-                                             .recv_counts = recv_counts,
-                                             .type = type});
+    return make_call(
+        comm,
+        &(tutti_collective){.kind = TUTTI_CALL_ALLTOALLV, .send = send, .recv = recv, .type = type},
+        &(block_counts){.counts = send_counts, .recv_counts = recv_counts});
 }
 
 tutti_status tutti_barrier(tutti_comm *comm)
 {
-    return make_call(comm, &(call_arguments){.kind = TUTTI_CALL_BARRIER});
+    return make_call(comm, &(tutti_collective){.kind = TUTTI_CALL_BARRIER}, &(block_counts){0});
 }

@@ -39,30 +39,6 @@ bool tutti_lay_out(const size_t *counts, int size, size_t element_bytes, size_t 
     return true;
 }
 
-static size_t extent_bytes(tutti_extent extent, const tutti_layout *layout, int rank, int size)
-{
-    if (extent == TUTTI_HOLDS_NOTHING)
-        return 0;
-    return extent == TUTTI_HOLDS_OWN_BLOCK ? tutti_block_bytes(layout, rank)
-                                           : tutti_block_start(layout, size);
-}
-
-size_t tutti_send_bytes(const tutti_collective *call, int rank, int size)
-{
-    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
-    if (shape->only_root_sends && rank != call->root)
-        return 0;
-    return extent_bytes(shape->send, &call->blocks, rank, size);
-}
-
-size_t tutti_recv_bytes(const tutti_collective *call, int rank, int size)
-{
-    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
-    if (shape->only_root_receives && rank != call->root)
-        return 0;
-    return extent_bytes(shape->recv, &call->recv_blocks, rank, size);
-}
-
 void tutti_copy_own_block(const tutti_collective *call, int rank)
 {
     const tutti_call_shape *shape = &tutti_call_shapes[call->kind];

@@ -110,9 +110,31 @@ static inline bool tutti_call_has_root(const tutti_call_shape *shape)
 /* Fills `starts` for `size` blocks. False if the total is more than memory can hold. */
 bool tutti_lay_out(const size_t *counts, int size, size_t element_bytes, size_t *starts);
 
+static inline size_t tutti_extent_bytes(tutti_extent extent, const tutti_layout *layout, int rank,
+                                        int size)
+{
+    if (extent == TUTTI_HOLDS_NOTHING)
+        return 0;
+    return extent == TUTTI_HOLDS_OWN_BLOCK ? tutti_block_bytes(layout, rank)
+                                           : tutti_block_start(layout, size);
+}
+
 /* The sizes of the two buffers on `rank`: 0 for one that it does not use. */
-size_t tutti_send_bytes(const tutti_collective *call, int rank, int size);
-size_t tutti_recv_bytes(const tutti_collective *call, int rank, int size);
+static inline size_t tutti_send_bytes(const tutti_collective *call, int rank, int size)
+{
+    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
+    if (shape->only_root_sends && rank != call->root)
+        return 0;
+    return tutti_extent_bytes(shape->send, &call->blocks, rank, size);
+}
+
+static inline size_t tutti_recv_bytes(const tutti_collective *call, int rank, int size)
+{
+    const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
+    if (shape->only_root_receives && rank != call->root)
+        return 0;
+    return tutti_extent_bytes(shape->recv, &call->recv_blocks, rank, size);
+}
 
 /* Copies what `rank` sends to itself. In a job of one rank, that is the whole collective. */
 void tutti_copy_own_block(const tutti_collective *call, int rank);

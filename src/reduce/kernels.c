@@ -9,7 +9,7 @@
 #endif
 
 /* A fixed inner trip count lets gcc vectorise at -O2 as well. */
-enum { KERNEL_BLOCK_BYTES = 128, HALF_BLOCK = 16 };
+enum { KERNEL_BLOCK_BYTES = 128, HALF_BLOCK = 16, PREFETCH_BYTES = 1024 };
 
 /* `out` may be an input, but no iteration reads what another writes. */
 #if defined(__clang__)
@@ -55,6 +55,22 @@ enum { KERNEL_BLOCK_BYTES = 128, HALF_BLOCK = 16 };
         FOR_EACH_ELEMENT(nbytes / sizeof(element), sizeof(element),                                \
                          const element a = ((element *)data)[i];                                   \
                          ((element *)data)[i] = (expression))                                      \
+    }
+
+/* The prefetch also keeps the compiler from turning the loop back into memcpy. */
+#define COPIER(isa, vector_bytes)                                                                  \
+    TARGET_##isa static void isa##_copy(void *to, const void *from, size_t nbytes)                 \
+    {                                                                                              \
+        typedef char vector __attribute__((vector_size(vector_bytes), aligned(1), may_alias));     \
+        size_t at = 0;                                                                             \
+        for (; at + KERNEL_BLOCK_BYTES <= nbytes; at += KERNEL_BLOCK_BYTES) {                      \
+            const char *block = (const char *)from + at;                                           \
+            __builtin_prefetch(at + PREFETCH_BYTES < nbytes ? block + PREFETCH_BYTES : block);     \
+            _Pragma("GCC unroll 8") for (size_t i = 0; i < KERNEL_BLOCK_BYTES;                     \
+                                         i += (vector_bytes)) *                                    \
+                (vector *)((char *)to + at + i) = *(const vector *)(block + i);                    \
+        }                                                                                          \
+        memcpy((char *)to + at, (const char *)from + at, nbytes - at);                             \
     }
 
 /* Unsigned arithmetic wraps, and gives the signed types' bits too. */
@@ -114,7 +130,8 @@ enum { KERNEL_BLOCK_BYTES = 128, HALF_BLOCK = 16 };
         isa##_sum_##name, isa##_prod_##name, isa##_min_##name, isa##_max_##name, isa##_sum_##name  \
     }
 
-#define KERNEL_SET(isa, F16_KERNEL)                                                                \
+#define KERNEL_SET(isa, F16_KERNEL, vector_bytes)                                                  \
+    COPIER(isa, vector_bytes)                                                                      \
     INTEGER_KERNELS(isa, 8)                                                                        \
     INTEGER_KERNELS(isa, 16)                                                                       \
     INTEGER_KERNELS(isa, 32)                                                                       \
@@ -138,9 +155,10 @@ enum { KERNEL_BLOCK_BYTES = 128, HALF_BLOCK = 16 };
         .divide = {[TUTTI_F16] = isa##_divide_f16,                                                 \
                    isa##_divide_bf16,                                                              \
                    isa##_divide_f32,                                                               \
-                   isa##_divide_f64}};
+                   isa##_divide_f64},                                                              \
+        .copy = isa##_copy};
 
-KERNEL_SET(portable, F16_KERNEL_IN_SOFTWARE)
+KERNEL_SET(portable, F16_KERNEL_IN_SOFTWARE, 16)
 
 #if defined(__x86_64__)
 TARGET_avx2 TUTTI_INLINE void avx2_widen_block(float *wide, const uint16_t *halves)
@@ -168,8 +186,8 @@ TARGET_avx512 TUTTI_INLINE void avx512_narrow_block(uint16_t *halves, const floa
                                                               _MM_FROUND_TO_NEAREST_INT));
 }
 
-KERNEL_SET(avx2, F16_KERNEL_IN_HARDWARE)
-KERNEL_SET(avx512, F16_KERNEL_IN_HARDWARE)
+KERNEL_SET(avx2, F16_KERNEL_IN_HARDWARE, 32)
+KERNEL_SET(avx512, F16_KERNEL_IN_HARDWARE, 64)
 
 static bool processor_has_f16c(void)
 {

@@ -6,6 +6,7 @@
 #include "tutti.h"
 
 #include <stdbool.h>
+#include <string.h>
 
 enum { TUTTI_TYPES = TUTTI_F64 + 1, TUTTI_OPS = TUTTI_BXOR + 1, TUTTI_WIDEST_ELEMENT = 8 };
 
@@ -16,6 +17,7 @@ typedef void (*tutti_divider)(void *data, size_t nbytes, int divisor);
 typedef struct {
     tutti_kernel combine[TUTTI_TYPES][TUTTI_OPS]; /* NULL for a pairing that has no meaning */
     tutti_divider divide[TUTTI_TYPES];
+    void (*copy)(void *to, const void *from, size_t nbytes);
 } tutti_kernel_set;
 
 typedef enum { TUTTI_ISA_PORTABLE, TUTTI_ISA_AVX2, TUTTI_ISA_AVX512, TUTTI_ISAS } tutti_isa;
@@ -33,6 +35,16 @@ void tutti_finish_reduction(tutti_type type, tutti_op op, void *data, size_t nby
 /* Both accept any value, as a peer may send one. */
 const char *tutti_type_name(unsigned type);
 const char *tutti_op_name(unsigned op);
+
+/* memcpy hands long copies to `rep movsb`, which on AMD's Zen is slow across cores, and 15 times
+ * slower where the target lies 1 to 31 bytes further into its page than the source. */
+static inline void tutti_copy(void *to, const void *from, size_t nbytes)
+{
+    if (nbytes > 2048)
+        tutti_best_kernels()->copy(to, from, nbytes);
+    else
+        memcpy(to, from, nbytes);
+}
 
 static inline size_t tutti_type_bytes(tutti_type type)
 {

@@ -37,9 +37,9 @@ static void pack_slices(const tutti_team *team, const tutti_collective *call, si
         team->starts[slot + 1] += team->starts[slot];
     for (int rank = 0; rank < team->size; rank++) {
         const tutti_range slice = slice_of_block(call, rank, round, rounds);
-        memcpy(team->scratch + team->starts[slot_of_rank[rank]],
-               call->send + tutti_block_start(&call->blocks, rank) + slice.start,
-               tutti_range_bytes(slice));
+        tutti_copy(team->scratch + team->starts[slot_of_rank[rank]],
+                   call->send + tutti_block_start(&call->blocks, rank) + slice.start,
+                   tutti_range_bytes(slice));
     }
 }
 
@@ -56,9 +56,9 @@ static tutti_status reduce_scatter_in_rounds(tutti_team *team, const tutti_colle
         pack_slices(team, call, round, rounds);
         TUTTI_TRY(tutti_plan_halve(&team->plan, team->mesh, slots));
         if (tutti_range_bytes(own) > 0)
-            memcpy(call->recv + own.start,
-                   team->scratch + team->starts[team->plan.slot_of_rank[team->rank]],
-                   tutti_range_bytes(own));
+            tutti_copy(call->recv + own.start,
+                       team->scratch + team->starts[team->plan.slot_of_rank[team->rank]],
+                       tutti_range_bytes(own));
     }
     return TUTTI_OK;
 }

@@ -26,7 +26,9 @@ tutti_status tutti_team_open(tutti_team *team, tutti_mesh *mesh)
     team->starts = malloc((size + 1) * sizeof(size_t));
     /* Slices of blocks are rounded to elements, which may add one for each rank. */
     team->scratch =
-        aligned_alloc(64, TUTTI_SCRATCH_BYTES + (size / 8 + 1) * 8 * TUTTI_WIDEST_ELEMENT);
+        aligned_alloc(TUTTI_PAGE_BYTES,
+                      TUTTI_SCRATCH_BYTES +
+                          (size * TUTTI_WIDEST_ELEMENT / TUTTI_PAGE_BYTES + 1) * TUTTI_PAGE_BYTES);
     if (!team->ring || !team->starts || !team->scratch)
         return TUTTI_OUT_OF_MEMORY();
     team->ring_place = team->ring + size;

@@ -13,6 +13,13 @@ typedef struct {
 
 _Static_assert(sizeof(tutti_envelope) == 40, "an envelope has no padding");
 
+/* On TCP an envelope is padded to a cache line. Without that, a buffer from malloc meets the
+ * kernel's copy at one of the offsets that tutti_copy's comment warns of. */
+typedef struct {
+    tutti_envelope envelope;
+    uint8_t zeros[24];
+} tutti_tcp_head;
+
 typedef struct tutti_cell tutti_cell;
 typedef struct tutti_lane_counters tutti_lane_counters;
 
@@ -39,7 +46,7 @@ struct tutti_link {
     size_t envelope_sent, envelope_got;
     size_t carried;
     uint8_t carry[TUTTI_WIDEST_ELEMENT]; /* the start of an element that TCP has cut in two */
-    tutti_envelope arrived;
+    tutti_tcp_head arrived;
 };
 
 typedef enum {

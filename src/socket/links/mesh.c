@@ -29,7 +29,7 @@ tutti_status tutti_mesh_open(tutti_mesh *mesh)
 {
     mesh->crowded = tutti_site_of(&mesh->roster, mesh->rank)->crowded;
     mesh->links = calloc((size_t)mesh->roster.size, sizeof *mesh->links);
-    mesh->landing = aligned_alloc(64, TUTTI_CHUNK_BYTES);
+    mesh->landing = aligned_alloc(TUTTI_PAGE_BYTES, TUTTI_CHUNK_BYTES);
     return mesh->links && mesh->landing ? TUTTI_OK : TUTTI_OUT_OF_MEMORY();
 }
 

@@ -7,7 +7,7 @@
 #include "socket/roster.h"
 
 /* As much as is reduced at a time: it is still in cache from its arrival. */
-enum { TUTTI_CHUNK_BYTES = 256 * 1024 };
+enum { TUTTI_CHUNK_BYTES = 256 * 1024, TUTTI_PAGE_BYTES = 4096 };
 
 typedef struct tutti_link tutti_link;
 

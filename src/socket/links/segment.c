@@ -11,9 +11,8 @@
 
 enum {
     BUDGET_BYTES = 4 << 20, /* of a rank, for each of the two classes of peer */
-    LARGEST_RING_BYTES = 256 * 1024,
-    SMALLEST_RING_BYTES = 4096,
-    PAGE_BYTES = 4096
+    LARGEST_RING_BYTES = 1 << 20,
+    SMALLEST_RING_BYTES = 4096
 };
 
 /* The trees pair ranks whose distance is a power of two. There are few such peers, so their rings
@@ -29,7 +28,7 @@ size_t tutti_ring_bytes_for(const tutti_mesh *mesh, int peer)
         peers =
             tutti_min_size(peers, 2 * (size_t)(32 - __builtin_clz((unsigned)mesh->roster.size)));
     for (size_t ring_bytes = LARGEST_RING_BYTES; ring_bytes >= SMALLEST_RING_BYTES; ring_bytes /= 2)
-        if (peers * (tutti_shm_segment_bytes(ring_bytes) + PAGE_BYTES) <= BUDGET_BYTES)
+        if (peers * (tutti_shm_segment_bytes(ring_bytes) + TUTTI_PAGE_BYTES) <= BUDGET_BYTES)
             return ring_bytes;
     return 0;
 }

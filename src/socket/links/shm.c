@@ -6,7 +6,13 @@
 
 #include "base/net.h"
 
-enum { LINE_BYTES = 64, INLINE_BYTES = 16, LEAST_CELLS = 16, MOST_CELLS = 256 };
+enum {
+    LINE_BYTES = 64,
+    INLINE_BYTES = 16,
+
+    LEAST_CELLS = 16,
+    MOST_CELLS = 256
+};
 
 struct tutti_cell {
     _Atomic uint32_t stamp;  /* the cell's number, counted from 1, once it is written */
@@ -116,7 +122,7 @@ tutti_move tutti_shm_send(const tutti_mesh *mesh, tutti_link *link, tutti_leg *l
 
     tutti_cell *cell = &lane->cells[lane->cell_at & (link->cell_count - 1)];
     if (nbytes > 0)
-        memcpy(in_cell ? cell->bytes : lane->ring + offset, leg->from + leg->done, nbytes);
+        tutti_copy(in_cell ? cell->bytes : lane->ring + offset, leg->from + leg->done, nbytes);
     if (!leg->opened)
         cell->envelope = (tutti_envelope){mesh->session->history.current, leg->nbytes};
     cell->nbytes = (uint32_t)nbytes;
@@ -125,6 +131,7 @@ tutti_move tutti_shm_send(const tutti_mesh *mesh, tutti_link *link, tutti_leg *l
     leg->opened = true;
     leg->done += nbytes;
     wake_peer_if_asleep(link);
+
     return TUTTI_MOVE_SOME;
 }
 
@@ -135,7 +142,7 @@ tutti_move tutti_shm_receive(const tutti_mesh *mesh, tutti_link *link, tutti_leg
     if (atomic_load_explicit(&cell->stamp, memory_order_acquire) != (uint32_t)(lane->cell_at + 1))
         return when_stuck(link);
     if (!leg->opened && !tutti_envelope_is_due(mesh, &cell->envelope, leg)) {
-        link->arrived = cell->envelope;
+        link->arrived.envelope = cell->envelope;
         return TUTTI_MOVE_FOREIGN;
     }
     const bool in_cell = leg->nbytes <= INLINE_BYTES;
@@ -153,7 +160,7 @@ tutti_move tutti_shm_receive(const tutti_mesh *mesh, tutti_link *link, tutti_leg
     if (nbytes > 0 && leg->kind == TUTTI_LEG_REDUCE)
         tutti_combine(mesh->kernel, leg->to + leg->done, leg->from + leg->done, bytes, nbytes);
     else if (nbytes > 0)
-        memcpy(leg->to + leg->done, bytes, nbytes);
+        tutti_copy(leg->to + leg->done, bytes, nbytes);
     leg->opened = true;
     leg->done += nbytes;
     lane->fragment_taken = nbytes < left ? lane->fragment_taken + nbytes : 0;

@@ -21,12 +21,12 @@ static ssize_t send_with_envelope(const tutti_mesh *mesh, const tutti_link *link
                                   const tutti_leg *leg, size_t nbytes)
 {
     struct {
-        tutti_envelope envelope;
+        tutti_tcp_head head;
         uint8_t bytes[GATHERED_BYTES];
     } message;
-    message.envelope = (tutti_envelope){mesh->session->history.current, leg->nbytes};
+    message.head = (tutti_tcp_head){.envelope = {mesh->session->history.current, leg->nbytes}};
     uint8_t *start = (uint8_t *)&message + link->envelope_sent;
-    const size_t head_bytes = sizeof(tutti_envelope) - link->envelope_sent;
+    const size_t head_bytes = sizeof(tutti_tcp_head) - link->envelope_sent;
     if (nbytes <= GATHERED_BYTES) {
         if (nbytes > 0)
             memcpy(message.bytes, leg->from, nbytes);
@@ -41,8 +41,8 @@ static size_t count_past_envelope(tutti_leg *leg, size_t *envelope_moved, size_t
 {
     if (leg->opened)
         return moved;
-    const size_t head_bytes = tutti_min_size(moved, sizeof(tutti_envelope) - *envelope_moved);
-    *envelope_moved = (*envelope_moved + head_bytes) % sizeof(tutti_envelope);
+    const size_t head_bytes = tutti_min_size(moved, sizeof(tutti_tcp_head) - *envelope_moved);
+    *envelope_moved = (*envelope_moved + head_bytes) % sizeof(tutti_tcp_head);
     leg->opened = *envelope_moved == 0;
     return moved - head_bytes;
 }
@@ -83,7 +83,7 @@ tutti_move tutti_tcp_receive(const tutti_mesh *mesh, tutti_link *link, tutti_leg
     if (got <= 0)
         return after_failed_call(link, got);
     const size_t payload = count_past_envelope(leg, &link->envelope_got, (size_t)got);
-    if (leg->opened && !was_opened && !tutti_envelope_is_due(mesh, &link->arrived, leg))
+    if (leg->opened && !was_opened && !tutti_envelope_is_due(mesh, &link->arrived.envelope, leg))
         return TUTTI_MOVE_FOREIGN;
     if (reduces && payload > 0)
         reduce_landed(mesh, link, leg, payload);

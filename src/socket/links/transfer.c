@@ -8,6 +8,7 @@
 #include <sched.h>
 
 enum {
+    EAGER_ROUNDS = 16,      /* of spinning without a pause, which takes longer than a cache miss */
     CLOCK_EVERY = 64,       /* rounds of spinning */
     SPIN_NS = 30 * 1000,    /* before it yields, in case the peer shares this core after all */
     AWAKE_NS = 2000 * 1000, /* before it sleeps */
@@ -47,7 +48,7 @@ static tutti_move move_copy(tutti_leg *leg, size_t limit)
     const size_t nbytes =
         tutti_min_size(limit - leg->done, leg->follows ? TUTTI_CHUNK_BYTES : COPY_BYTES);
     if (nbytes > 0)
-        memcpy(leg->to + leg->done, leg->from + leg->done, nbytes);
+        tutti_copy(leg->to + leg->done, leg->from + leg->done, nbytes);
     leg->done += nbytes;
     leg->complete = leg->done == leg->nbytes;
     return nbytes > 0 || leg->complete ? TUTTI_MOVE_SOME : TUTTI_MOVE_NONE;
@@ -112,7 +113,7 @@ static tutti_status report_broken_link(tutti_mesh *mesh, int peer, const char *h
 static tutti_status report_foreign_message(tutti_mesh *mesh, const tutti_leg *leg)
 {
     const tutti_call_record *own = &mesh->session->history.current;
-    const tutti_envelope *arrived = &leg->link->arrived;
+    const tutti_envelope *arrived = &leg->link->arrived.envelope;
     const tutti_caller self = {mesh->rank, tutti_site_of(&mesh->roster, mesh->rank)->name,
                                own->signature};
     const tutti_caller peer = {leg->peer, tutti_site_of(&mesh->roster, leg->peer)->name,
@@ -239,7 +240,7 @@ tutti_status tutti_transfer(tutti_mesh *mesh, tutti_leg *legs, int count)
         TUTTI_TRY(tutti_session_failure(mesh->session));
         if (!moved && (spell.yields || ++spell.rounds % CLOCK_EVERY == 0))
             TUTTI_TRY(bide_time(mesh, legs, count, &spell));
-        else if (!moved)
+        else if (!moved && spell.rounds > EAGER_ROUNDS)
             relax_processor();
     }
 }
