@@ -6,7 +6,7 @@ source packaging/need.sh
 
 need python3 g++ openmpi-bin libopenmpi-dev mpich libmpich-dev libgloo-dev
 configure build
-ninja -C build tutti bench/driver_tutti bench/limits >&2
+compile build tutti bench/driver_tutti bench/limits
 
 if [[ ! -x build/openmpi5/bin/mpirun ]]; then
     if command -v micromamba >/dev/null; then

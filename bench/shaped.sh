@@ -9,7 +9,7 @@ if [[ ${1:-} != --inside ]]; then
     source packaging/need.sh
     need iproute2
     configure build
-    ninja -C build tutti >&2
+    compile build tutti
     exec unshare --map-root-user --net --mount "$PWD/bench/shaped.sh" --inside
 fi
 

@@ -199,13 +199,23 @@ static bool is_missing(const char *field)
     return !*field || !strcmp(field, "?") || !strcmp(field, "NA");
 }
 
-static size_t count_numbers(const reader *in)
+static bool is_number(const char *field)
 {
-    size_t numbers = 0;
+    return strpbrk(field, "0123456789") && !field[strspn(field, "0123456789+-.,eE")];
+}
+
+static bool is_name(const char *field)
+{
+    return !is_number(field) && !is_missing(field);
+}
+
+static size_t count_fields(const reader *in, bool (*counts)(const char *field))
+{
+    size_t count = 0;
     const char *field = in->fields;
     for (size_t i = 0; i < in->count; i++, field = next_field(field))
-        numbers += strpbrk(field, "0123456789") && !field[strspn(field, "0123456789+-.,eE")];
-    return numbers;
+        count += counts(field);
+    return count;
 }
 
 /* The number of fields that most of the first records have. */
@@ -250,7 +260,7 @@ static bool find_header(reader *in, size_t width)
     while (read_record(in)) {
         if (in->count == 0)
             return fail(in, 0, "there is no header row");
-        if (2 * count_numbers(in) > width)
+        if (2 * count_fields(in, is_number) > width)
             return fail(in, in->record_line,
                         "this row holds numbers, but no header with %zu names is above it", width);
         if (in->count == width && 2 * in->filled > width)
@@ -283,7 +293,7 @@ static bool parse_number(reader *in, const char *field, double *value)
     char text[128];
     char *end;
     const size_t length = strlen(field);
-    if (length >= sizeof text || field[strspn(field, "0123456789+-.,eE")])
+    if (length >= sizeof text || !is_number(field))
         return false;
     memcpy(text, field, length + 1);
     char *comma = strchr(text, ',');
@@ -304,6 +314,11 @@ static bool keep_row(reader *in, size_t width)
     double *row = table->values + table->rows * table->columns;
     const char *field = in->fields;
     bool complete = true;
+    if (table->rows + table->skipped == 0 && count_fields(in, is_name) == table->columns &&
+        width > 1)
+        return fail(in, in->record_line,
+                    "this row and the one above could each be the header; quote a title, and "
+                    "remove a row of units");
     if (in->count < table->columns)
         return fail(in, in->record_line, "this row has %zu fields, and the header has %zu",
                     in->count, table->columns);

@@ -31,3 +31,9 @@ configure() {
     [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
     log=$(meson setup "${again[@]}" "$folder" "$@" 2>&1) || { echo "$log" >&2; return 1; }
 }
+
+# compile FOLDER [TARGET...]: silent unless it fails.
+compile() {
+    local log
+    log=$(ninja -C "$@" 2>&1) || { echo "$log" >&2; return 1; }
+}

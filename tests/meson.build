@@ -45,3 +45,13 @@ foreach name, parallel : suites
              timeout: 900)
     endif
 endforeach
+
+test('tracker_scale', tracker_scale, args: '10000', is_parallel: false, timeout: 120)
+
+python = find_program('python3', required: get_option('tests'))
+# A program built without a sanitizer cannot link a library built with one.
+programs = ['cli', 'regression'] + (get_option('b_sanitize') == 'none' ? ['packaging'] : [])
+foreach name : python.found() ? programs : []
+    test(name, python, args: ['-B', files('test_' + name + '.py')], is_parallel: false, timeout: 300,
+         env: {'TUTTI_BUILD': meson.project_build_root()}, depends: [cli, logistic_regression])
+endforeach

@@ -135,7 +135,7 @@ static tutti_status take_aggregator_note(tutti_party *party, const tutti_aggrega
         tutti_party_take_credit(party, note->credit);
         break;
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_VERDICT:
-        tutti_party_pump(party); /* a call whose last data came just before still succeeds */
+        tutti_party_fill_outbox(party); /* a call whose last data came just before still succeeds */
         take_verdict(party, note->verdict);
         break;
     default:

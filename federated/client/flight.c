@@ -43,23 +43,27 @@ static void post_next_chunk(tutti_party *party)
     tutti_history_note_progress(&party->session->history);
 }
 
-void tutti_party_pump(tutti_party *party)
+void tutti_party_fill_outbox(tutti_party *party)
 {
     tutti_flight *flight = &party->flight;
     const tutti_upload *upload = &flight->upload;
-    if (!party->stream)
-        return;
     while (flight->call && upload->nbytes > 0 && party->outbox.nbytes < party->chunk_bytes &&
            !party->outbox.starved &&
            upload->sent + upload->nbytes <= flight->credit + party->window_bytes)
         post_next_chunk(party);
-    tutti_stream_write(party->stream, &party->outbox);
     if (flight->call && flight->agreed && flight->due_bytes == 0 && upload->sent == upload->total &&
         !party->outbox.starved) {
         flight->call = NULL;
         atomic_store(&party->landed, true);
         tutti_bell_ring(party->session->caller_bell);
     }
+}
+
+void tutti_party_pump(tutti_party *party)
+{
+    tutti_party_fill_outbox(party);
+    if (party->stream)
+        tutti_stream_write(party->stream, &party->outbox);
 }
 
 static bool concerns_flight(const tutti_flight *flight, uint64_t number)
@@ -100,22 +104,29 @@ void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agr
         party->flight.agreed = true;
 }
 
-static void set_flight(tutti_party *party, const tutti_collective *call)
+void tutti_party_begin_flight(tutti_party *party, const tutti_collective *call)
 {
     const int rank = party->session->rank;
     const int size = party->session->size;
+    party->flight =
+        (tutti_flight){.call = call,
+                       .record = party->session->history.current,
+                       .upload = tutti_upload_begin(call, rank, size, party->chunk_bytes),
+                       .due_bytes = tutti_due_bytes(call, rank, size)};
+    memset(party->received, 0, (size_t)size * sizeof *party->received);
+    atomic_store(&party->landed, false);
+    announce_call(party, call, size);
+    tutti_party_pump(party);
+}
+
+static void set_flight(tutti_party *party, const tutti_collective *call)
+{
     sigset_t before;
     tutti_block_signals(&before);
     pthread_mutex_lock(&party->lock);
-    party->flight = (tutti_flight){call, party->session->history.current, .agreed = false};
-    if (call) {
-        party->flight.upload = tutti_upload_begin(call, rank, size, party->chunk_bytes);
-        party->flight.due_bytes = tutti_due_bytes(call, rank, size);
-        memset(party->received, 0, (size_t)size * sizeof *party->received);
-        atomic_store(&party->landed, false);
-        announce_call(party, call, size);
-        tutti_party_pump(party);
-    }
+    party->flight.call = NULL;
+    if (call)
+        tutti_party_begin_flight(party, call);
     pthread_mutex_unlock(&party->lock);
     tutti_restore_signals(&before);
 }

@@ -39,7 +39,10 @@ typedef struct {
 /* flight.c. All but the first need the lock. A failure is the aggregator's fault. */
 
 TUTTI_MUST_USE tutti_status tutti_party_run(void *party, const tutti_collective *call);
-/* Writes what the stream and the window allow, and ends the call once it is complete. */
+void tutti_party_begin_flight(tutti_party *party, const tutti_collective *call);
+/* Queues the chunks that the window allows, and ends the call once it is complete. */
+void tutti_party_fill_outbox(tutti_party *party);
+/* The same, then writes. */
 void tutti_party_pump(tutti_party *party);
 TUTTI_MUST_USE tutti_status tutti_party_take_chunk(tutti_party *party,
                                                    const Tutti__V1__Chunk *chunk);

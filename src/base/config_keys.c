@@ -3,6 +3,7 @@
 #include "base/address.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define KEY(key, spelling, value, who, ...)                                                        \
@@ -127,29 +128,44 @@ typedef struct {
     int64_t factor;
 } value_unit;
 
-/* A decimal number and a unit, rounded up so that a tiny duration does not switch a clock off. */
+/* Reads digits, a point and an exponent, as JSON allows them, as *digits times ten to *power. */
+static const char *parse_decimal(const char *text, int64_t *digits, int *power)
+{
+    *digits = 0;
+    *power = 0;
+    if (!tutti_is_digit(text[*text == '.']))
+        return NULL;
+    for (bool after_point = false; tutti_is_digit(*text) || (*text == '.' && !after_point);
+         text++) {
+        const bool kept = *text != '.' && *digits < 1000000000;
+        if (kept)
+            *digits = *digits * 10 + (*text - '0');
+        if (*text != '.')
+            *power += !kept - after_point;
+        after_point |= *text == '.';
+    }
+    if (tutti_lower(*text) != 'e' || !tutti_is_digit(text[1 + (text[1] == '+' || text[1] == '-')]))
+        return text;
+    char *end;
+    const long exponent = strtol(text + 1, &end, 10);
+    *power += (int)exponent;
+    return exponent > -100 && exponent < 100 ? end : NULL;
+}
+
+/* Rounds up, so that a tiny duration does not switch a clock off. */
 static bool parse_with_unit(const char *text, const value_unit *units, int64_t *number)
 {
-    int64_t whole = 0;
-    int64_t fraction = 0;
-    int64_t scale = 1;
-    const bool has_digit = tutti_is_digit(text[*text == '.']);
-    for (; tutti_is_digit(*text) && whole < 1000000000; text++)
-        whole = whole * 10 + (*text - '0');
-    if (*text == '.') {
-        for (text++; tutti_is_digit(*text) && scale < 1000000000; text++, scale *= 10)
-            fraction = fraction * 10 + (*text - '0');
-        text += strspn(text, "0123456789");
-    }
-    text += strspn(text, " ");
-    for (; has_digit && units->suffix; units++) {
-        if (tutti_equal_ignoring_case(text, units->suffix)) {
-            return !__builtin_mul_overflow(whole, units->factor, number) &&
-                   !__builtin_add_overflow(*number, (fraction * units->factor + scale - 1) / scale,
-                                           number);
-        }
-    }
-    return false;
+    int power;
+    text = parse_decimal(text, number, &power);
+    while (text && units->suffix &&
+           !tutti_equal_ignoring_case(text + strspn(text, " "), units->suffix))
+        units++;
+    bool fits = text && units->suffix && !__builtin_mul_overflow(*number, units->factor, number);
+    for (; fits && power > 0; power--)
+        fits = !__builtin_mul_overflow(*number, 10, number);
+    for (; fits && power < 0; power++)
+        *number = *number / 10 + (*number % 10 != 0);
+    return fits && *number < INT64_MAX / 4;
 }
 
 static bool parse_port_range(char *text, int64_t *number)

@@ -1,0 +1,143 @@
+/* Several parties, which send the aggregator plausible notes and raw bytes, and come and go. Each
+ * is also a real party's reader of what the aggregator answers, with raw bytes mixed in. */
+#include "fuzz.h"
+
+#include "federated/client/party.h"
+#include "federated/federated.h"
+#include "federated/server/forum.h"
+#include "reduce/reduce.h"
+
+enum { PARTIES = 3, MOST_COUNT = 255 * 200 };
+
+typedef struct {
+    tutti_delegate *delegate;
+    tutti_session session;
+    tutti_party *party;
+    tutti_collective call;
+    size_t starts[PARTIES + 1];
+} fuzzed_party;
+
+static void leave(fuzzed_party *self)
+{
+    if (self->delegate) {
+        tutti_forum_drop(self->delegate, "it left");
+        tutti_party_backend.destroy(self->party);
+    }
+    self->delegate = NULL;
+}
+
+static void arrive(fuzzed_party *self, tutti_forum *forum, tutti_reader *input)
+{
+    static char job[] = "fuzz";
+    static char set[] = "set";
+    static char others[] = "b,a";
+    leave(self);
+    memset(&self->session, 0, sizeof self->session);
+    tutti_config *config = &self->session.config;
+    self->session.service_bell = self->session.caller_bell = -1;
+    config->text[TUTTI_KEY_JOB] = config->text[TUTTI_KEY_ADDRESS] = job;
+    config->text[TUTTI_KEY_RANK] = set;
+    config->text[TUTTI_KEY_PARTIES] = fuzz_choice(input, 16) == 15 ? others : NULL;
+    config->number[TUTTI_KEY_RANK] = fuzz_choice(input, PARTIES + 1);
+    config->number[TUTTI_KEY_WINDOW] = TUTTI_LEAST_WINDOW_BYTES;
+    config->number[TUTTI_KEY_INSECURE] = true;
+    void *party = NULL;
+    self->delegate = tutti_forum_greet(forum, &(tutti_claim){.origin = "fuzz"});
+    fuzz_require(self->delegate && tutti_party_backend.create(&self->session, &party) == TUTTI_OK);
+    self->party = party;
+    tutti_party_say_hello(party);
+}
+
+/* From the same bytes, parties draw the same call. */
+static void enter_call(fuzzed_party *self, tutti_reader input)
+{
+    static _Alignas(8) uint8_t buffers[2][PARTIES * MOST_COUNT * TUTTI_WIDEST_ELEMENT];
+    const int size = self->session.size;
+    if (self->session.phase != TUTTI_PHASE_RUNNING || size > PARTIES || self->party->flight.call)
+        return;
+    tutti_collective *call = &self->call;
+    size_t counts[PARTIES];
+    *call = (tutti_collective){.send = buffers[0], .recv = buffers[1]};
+    call->kind = (tutti_call_kind)(1 + fuzz_choice(&input, TUTTI_CALL_FINALIZE));
+    call->type = (tutti_type)fuzz_choice(&input, TUTTI_TYPES);
+    call->root = (int)fuzz_choice(&input, (unsigned)size);
+    const size_t scale = fuzz_choice(&input, 8) == 7 ? MOST_COUNT / 255 : 1;
+    for (int rank = 0; rank < PARTIES; rank++)
+        counts[rank] = fuzz_choice(&input, 256) * scale;
+    tutti_lay_out(counts, size, tutti_type_bytes(call->type), self->starts);
+    call->blocks = tutti_call_shapes[call->kind].varies ? (tutti_layout){.starts = self->starts}
+                                                        : (tutti_layout){.nbytes = self->starts[1]};
+    call->recv_blocks = call->blocks;
+    tutti_history_enter(&self->session.history, tutti_sign(call, size));
+    if (call->kind >= TUTTI_CALL_REFUSED)
+        tutti_watch_report_now(&self->party->watch);
+    else
+        tutti_party_begin_flight(self->party, call);
+}
+
+/* One packet each way. An index within it may pick a byte to spoil. */
+static void carry(fuzzed_party *self, size_t spoiled)
+{
+    tutti_party_fill_outbox(self->party);
+    if (self->party->outbox.count > 0) {
+        tutti_packet *packet = tutti_outbox_take(&self->party->outbox);
+        if (spoiled < packet->nbytes)
+            packet->bytes[spoiled]++;
+        tutti_forum_take_message(self->delegate, (tutti_span){packet->bytes, packet->nbytes});
+        tutti_packet_release(packet);
+    }
+    if (self->delegate->outbox.count > 0) {
+        tutti_packet *packet = tutti_outbox_take(&self->delegate->outbox);
+        tutti_party_take_message(self->party, (tutti_span){packet->bytes, packet->nbytes});
+        tutti_packet_release(packet);
+    }
+    tutti_forum_check_outbox(self->delegate);
+}
+
+static void act(fuzzed_party *parties, tutti_forum *forum, tutti_reader *input)
+{
+    fuzzed_party *self = &parties[fuzz_choice(input, PARTIES)];
+    const unsigned action = fuzz_choice(input, 10);
+    const tutti_reader piece = action < 4 ? fuzz_piece(input) : (tutti_reader){0};
+    if (action == 0)
+        for (int i = 0; i < PARTIES; i++)
+            enter_call(&parties[i], piece);
+    else if (action == 1)
+        enter_call(self, piece);
+    else if (action == 2)
+        tutti_forum_take_message(self->delegate, (tutti_span){piece.at, piece.left});
+    else if (action == 3)
+        tutti_party_take_message(self->party, (tutti_span){piece.at, piece.left});
+    else if (action == 4)
+        arrive(self, forum, input);
+    else if (action == 5)
+        forum->registry.clock.now_ms += 20 * (int64_t)fuzz_choice(input, 256);
+    else if (action == 6)
+        carry(self, fuzz_choice(input, 64));
+    else
+        for (int i = 0; i < 4 * PARTIES; i++)
+            carry(&parties[i % PARTIES], SIZE_MAX);
+    tutti_registry_tick(&forum->registry);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes)
+{
+    static fuzzed_party parties[PARTIES];
+    static char names[] = "a,b,c";
+    tutti_reader input = {.at = data, .left = nbytes};
+    tutti_forum forum = {0};
+    tutti_forum_open(
+        &forum,
+        &(tutti_config){.text = {[TUTTI_KEY_PARTIES] = names},
+                        .number = {[TUTTI_KEY_INSECURE] = true, [TUTTI_KEY_PEER_TIMEOUT] = 4000}},
+        NULL);
+    for (int rank = 0; rank < PARTIES; rank++)
+        arrive(&parties[rank], &forum,
+               &(tutti_reader){.at = (const uint8_t[]){0, (uint8_t)rank}, .left = 2});
+    while (input.left > 0 && !input.bad)
+        act(parties, &forum, &input);
+    for (int rank = 0; rank < PARTIES; rank++)
+        leave(&parties[rank]);
+    fuzz_require(!forum.registry.jobs && !forum.delegates && !forum.with_mail);
+    return 0;
+}
