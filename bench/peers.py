@@ -143,6 +143,8 @@ def build_libraries(build: Path, conda: Path) -> list[Library]:
         common, driver = str(folder / "driver.o"), folder / "driver_gloo"
         output_of(["cc", "-O2", "-D_GNU_SOURCE", "-c", str(SOURCES / "driver.c"), "-o", common])
         sources = [common, str(SOURCES / "peer_gloo.cc")]
-        output_of(["c++", "-O3", "-march=native", *sources, "-lgloo", "-pthread", "-o", str(driver)])
+        output_of(
+            ["c++", "-O3", "-march=native", *sources, "-lgloo", "-pthread", "-o", str(driver)]
+        )
         libraries.append(Gloo(driver))
     return libraries

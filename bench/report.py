@@ -105,6 +105,8 @@ def plot(cases: list[Case], collective: str, sizes: list[int]) -> str:
     for row, (case, colour) in enumerate(zip(cases, colours, strict=False)):
         ratios = case.ratios(collective)
         points = " ".join(f"{x(i):.0f},{y(ratios[n]):.0f}" for i, n in enumerate(sizes))
-        parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>')
+        parts.append(
+            f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>'
+        )
         parts.append(f'<text x="500" y="{70 + 22 * row}" fill="{colour}">{case.title}</text>')
     return "\n".join([*parts, "</svg>\n"])

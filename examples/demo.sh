@@ -40,7 +40,7 @@ if ((sites == 0)); then
     exit 2
 fi
 
-need
+need gcc
 configure build
 echo "Building" >&2
 compile build tutti examples/logistic_regression

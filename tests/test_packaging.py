@@ -40,7 +40,9 @@ class Packaging(ProgramTest):
             self.assertEqual(sorted(done.stdout.splitlines()), [f"rank {r}: 6" for r in range(3)])
 
     def test_every_global_symbol_has_the_prefix(self):
-        listing = self.succeeds("nm", "--defined-only", "--extern-only", BUILD / "libtutti.a").stdout
+        listing = self.succeeds(
+            "nm", "--defined-only", "--extern-only", BUILD / "libtutti.a"
+        ).stdout
         names = re.findall(r"(?m)^\w+ \w (\S+)$", listing)
         self.assertIn("tutti_init", names)
         self.assertEqual([name for name in names if not name.startswith("tutti_")], [])
@@ -49,7 +51,8 @@ class Packaging(ProgramTest):
         paths = [
             path
             for path in library_sources("c")
-            if "cli" not in path.parts[-2:] and (FEDERATED or ROOT / "federated" not in path.parents)
+            if "cli" not in path.parts[-2:]
+            and (FEDERATED or ROOT / "federated" not in path.parents)
         ]
         (self.folder / "all.c").write_text("".join(f'#include "{path}"\n' for path in paths))
         folders = [ROOT, ROOT / "src", ROOT / "include", BUILD / "federated"]

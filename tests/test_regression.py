@@ -50,7 +50,9 @@ SAVINGS = {
     "padded title": lambda rows: '"Ward 3\nexport";;\n' + joined(rows, ";", ","),
     "spaces": lambda rows: plain([[f" {field} " for field in row] for row in rows]),
     "empty last column": lambda rows: plain(rows).replace("\n", ",\n"),
-    "missing values": lambda rows: plain([["?", "1", "1"], *rows, ["1", "NA", "0"], ["1", "2", ""]]),
+    "missing values": lambda rows: plain(
+        [["?", "1", "1"], *rows, ["1", "NA", "0"], ["1", "2", ""]]
+    ),
 }
 
 FLAWS = [
