@@ -6,9 +6,11 @@
 #include "base/launcher.h"
 #include "base/text.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 void tutti_config_free(tutti_config *config)
 {
@@ -34,6 +36,19 @@ tutti_status tutti_config_set(tutti_config *config, tutti_key key, const char *v
     return TUTTI_OK;
 }
 
+static tutti_status set_path(tutti_config *config, tutti_key key, const char *folder,
+                             size_t folder_length, const char *name)
+{
+    const size_t capacity = folder_length + strlen(name) + 2;
+    char *path = malloc(capacity);
+    if (!path)
+        return TUTTI_OUT_OF_MEMORY();
+    snprintf(path, capacity, "%.*s/%s", (int)folder_length, folder, name);
+    const tutti_status status = tutti_config_set(config, key, path);
+    free(path);
+    return status;
+}
+
 typedef struct {
     tutti_config *config;
     const char *file; /* NULL for a string */
@@ -47,18 +62,11 @@ static tutti_status take_pair(void *context, tutti_key key, const char *value)
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "%s is given twice", about->name);
     if (source->file && key == TUTTI_KEY_CONFIG)
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "a config file cannot name another with config");
+    source->config->from_file[key] = source->file != NULL;
     const char *slash = source->file ? strrchr(source->file, '/') : NULL;
     if (about->kind != TUTTI_VALUE_PATH || !slash || *value == '/' || !*value)
         return tutti_config_set(source->config, key, value);
-
-    const size_t capacity = strlen(source->file) + strlen(value) + 1;
-    char *path = malloc(capacity);
-    if (!path)
-        return TUTTI_OUT_OF_MEMORY();
-    snprintf(path, capacity, "%.*s/%s", (int)(slash - source->file), source->file, value);
-    const tutti_status status = tutti_config_set(source->config, key, path);
-    free(path);
-    return status;
+    return set_path(source->config, key, source->file, (size_t)(slash - source->file), value);
 }
 
 /* Moves the keys that `config` lacks out of `under`. */
@@ -69,13 +77,13 @@ static void fill_from_under(tutti_config *config, tutti_config *under)
             continue;
         config->text[key] = under->text[key];
         config->number[key] = under->number[key];
+        config->from_file[key] = under->from_file[key];
         under->text[key] = NULL;
     }
 }
 
-tutti_status tutti_config_read(const char *text, tutti_config *config)
+static tutti_status fill_from_file(tutti_config *config)
 {
-    TUTTI_TRY(tutti_config_scan(text ? text : "", NULL, take_pair, &(config_source){config, NULL}));
     const char *file = config->text[TUTTI_KEY_CONFIG];
     if (!file)
         return TUTTI_OK;
@@ -89,6 +97,12 @@ tutti_status tutti_config_read(const char *text, tutti_config *config)
     tutti_config_free(&from_file);
     free(contents);
     return status;
+}
+
+tutti_status tutti_config_read(const char *text, tutti_config *config)
+{
+    TUTTI_TRY(tutti_config_scan(text ? text : "", NULL, take_pair, &(config_source){config, NULL}));
+    return fill_from_file(config);
 }
 
 static tutti_status read_environment(tutti_config *config)
@@ -144,14 +158,14 @@ static tutti_status settle_key(tutti_config *config, tutti_key key, tutti_audien
 
 static tutti_status check_federation(const tutti_config *config)
 {
-    static const tutti_key files[] = {TUTTI_KEY_CA, TUTTI_KEY_CERT, TUTTI_KEY_KEY};
+    static const tutti_key files[] = {TUTTI_KEY_CA, TUTTI_KEY_CERT, TUTTI_KEY_KEY, TUTTI_KEY_CRL};
     const bool insecure = config->number[TUTTI_KEY_INSECURE];
     for (size_t i = 0; i < TUTTI_COUNT_OF(files); i++) {
         const char *name = tutti_key_about(files[i])->name;
         if (insecure && config->text[files[i]])
             return TUTTI_FAIL(TUTTI_ERR_CONFIG,
                               "insecure=on would leave %s unused; remove one of them", name);
-        if (!insecure && !config->text[files[i]])
+        if (!insecure && !config->text[files[i]] && files[i] != TUTTI_KEY_CRL)
             return TUTTI_FAIL(TUTTI_ERR_CONFIG,
                               "%s is missing: mutual TLS needs ca, cert and key (insecure=on "
                               "sends plain text instead)",
@@ -165,6 +179,22 @@ static tutti_status check_federation(const tutti_config *config)
     if (parties && size != parties)
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "world_size=%d, but parties has %d names", size,
                           parties);
+    if (size && tutti_config_int(config, TUTTI_KEY_MIN_PARTIES, 0) > size)
+        return TUTTI_FAIL(TUTTI_ERR_CONFIG, "min_parties=%s is more than the job's %d parties",
+                          config->text[TUTTI_KEY_MIN_PARTIES], size);
+    return TUTTI_OK;
+}
+
+/* A server reads its files again later, when the host may have changed its directory. */
+static tutti_status make_paths_absolute(tutti_config *config)
+{
+    char here[PATH_MAX];
+    if (!getcwd(here, sizeof here))
+        return TUTTI_OK;
+    for (tutti_key key = 0; key < TUTTI_KEY_COUNT; key++)
+        if (tutti_key_about(key)->kind == TUTTI_VALUE_PATH && config->text[key] &&
+            *config->text[key] != '/')
+            TUTTI_TRY(set_path(config, key, here, strlen(here), config->text[key]));
     return TUTTI_OK;
 }
 
@@ -242,14 +272,28 @@ tutti_status tutti_config_for_rank(const char *text, tutti_config *config)
     return status;
 }
 
-tutti_status tutti_config_for_server(const char *text, tutti_config *config)
+static tutti_status settle_server(tutti_config *config)
 {
-    TUTTI_TRY(tutti_config_read(text, config));
     if (!config->text[TUTTI_KEY_BACKEND])
         TUTTI_TRY(tutti_config_set(config, TUTTI_KEY_BACKEND, "federated"));
     TUTTI_TRY(settle_keys(config, TUTTI_FOR_SERVERS));
     if (tutti_config_is_federated(config) && !config->text[TUTTI_KEY_PARTIES] &&
         !config->text[TUTTI_KEY_WORLD_SIZE])
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "an aggregator needs parties=a,b,c or world_size=N");
-    return TUTTI_OK;
+    return make_paths_absolute(config);
+}
+
+tutti_status tutti_config_for_server(const char *text, tutti_config *config)
+{
+    TUTTI_TRY(tutti_config_read(text, config));
+    return settle_server(config);
+}
+
+tutti_status tutti_config_reread(const tutti_config *old, tutti_config *config)
+{
+    for (tutti_key key = 0; key < TUTTI_KEY_COUNT; key++)
+        if (old->text[key] && !old->from_file[key])
+            TUTTI_TRY(tutti_config_set(config, key, old->text[key]));
+    TUTTI_TRY(fill_from_file(config));
+    return settle_server(config);
 }

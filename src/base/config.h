@@ -8,19 +8,22 @@
 typedef struct {
     char *text[TUTTI_KEY_COUNT];     /* NULL where unset */
     int64_t number[TUTTI_KEY_COUNT]; /* a count, milliseconds, bytes, a switch or a choice */
+    bool from_file[TUTTI_KEY_COUNT];
 } tutti_config;
 
 typedef struct {
     int64_t connect_timeout_ms, timeout_ms, peer_timeout_ms; /* each off at 0 */
 } tutti_clocks;
 
-/* These three fill a zeroed config, which the caller frees whether or not they succeed. */
+/* These four fill a zeroed config, which the caller frees whether or not they succeed. */
 
 /* One string and the file that it names, with no defaults and no check across keys. */
 TUTTI_MUST_USE tutti_status tutti_config_read(const char *text, tutti_config *config);
 /* The string over TUTTI_CONFIG, over a launcher's variables. */
 TUTTI_MUST_USE tutti_status tutti_config_for_rank(const char *text, tutti_config *config);
 TUTTI_MUST_USE tutti_status tutti_config_for_server(const char *text, tutti_config *config);
+/* A server's config, with what its `config` file says now. */
+TUTTI_MUST_USE tutti_status tutti_config_reread(const tutti_config *old, tutti_config *config);
 void tutti_config_free(tutti_config *config);
 
 /* Checks `value`, and replaces what the key held. */

@@ -10,6 +10,7 @@ typedef struct {
     char job[TUTTI_NAME_BYTES];
     char name[TUTTI_NAME_BYTES]; /* the party, or the host */
     char origin[64];             /* where the server sees it coming from */
+    char task[64];               /* orders the claims that name no rank; may be empty */
     uint32_t pid;                /* 0 if not told */
     int rank;                    /* TUTTI_NO_RANK for any */
     int world_size;

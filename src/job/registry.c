@@ -148,7 +148,8 @@ static int compare_by_host(const void *left, const void *right)
 {
     const tutti_member *a = *(tutti_member *const *)left;
     const tutti_member *b = *(tutti_member *const *)right;
-    const int order = strcmp(a->claim.name, b->claim.name);
+    const int by_task = strcmp(a->claim.task, b->claim.task);
+    const int order = by_task ? by_task : strcmp(a->claim.name, b->claim.name);
     return order ? order : a->arrival - b->arrival;
 }
 
