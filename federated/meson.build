@@ -26,20 +26,44 @@ link_flags += grpc_flags + ['-lprotobuf-c', '-lssl', '-lcrypto']
 
 sources += messages
 sources += files(
+    'client/check.c',
     'client/dialogue.c',
     'client/flight.c',
     'client/party.c',
+    'client/passage.c',
     'client/probe.c',
+    'client/proxy.c',
+    'pki/certificate.c',
+    'pki/consortium.c',
+    'pki/folder.c',
     'pki/identity.c',
     'pki/issue.c',
+    'rpc/channels.c',
+    'rpc/line.c',
     'rpc/notes.c',
     'rpc/outbox.c',
     'rpc/route.c',
     'rpc/rpc.c',
+    'rpc/stream.c',
     'server/admission.c',
     'server/aggregator.c',
     'server/agreement.c',
+    'server/audit.c',
+    'server/delegates.c',
     'server/exchange.c',
     'server/forum.c',
+    'server/gate.c',
+    'server/lobby.c',
+    'server/metrics.c',
+    'server/minutes.c',
+    'server/office.c',
+    'server/overview.c',
+    'server/sessions.c',
 )
-cli_sources += files('../src/cli/throwaway.c')
+foreach name : ['check', 'oversee', 'pki', 'throwaway']
+    cli_sources += files('../src/cli/' + name + '.c')
+endforeach
+
+configure_file(input: '../packaging/tutti.service.in', output: 'tutti.service',
+               configuration: {'bindir': get_option('prefix') / get_option('bindir')},
+               install_dir: 'lib/systemd/system')

@@ -15,7 +15,9 @@ static const struct {
     {"conformance", add_conformance_tests},
     {"failure", add_failure_tests},
 #ifdef TUTTI_WITH_FEDERATED
+    {"absence", add_absence_tests},
     {"federation", add_federation_tests},
+    {"resume", add_resume_tests},
 #endif
     {"guest", add_guest_tests},
     {"huge", add_huge_tests},

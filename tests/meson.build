@@ -25,12 +25,12 @@ suites = {
     'traffic': true, 'chaos': false, 'failure': false, 'guest': false, 'joining': false,
     'networks': false, 'resources': false, 'sweep': false,
 }
-if federated
-    suites += {'federation': false}
-endif
-
 test_sources = files('main.c', 'support/faults.c', 'support/hosts.c', 'support/job.c',
                      'support/pki.c', 'support/reference.c', 'support/trial.c')
+if federated
+    suites += {'absence': false, 'federation': false, 'resume': false}
+    test_sources += files('support/raw_party.c', 'support/relay.c')
+endif
 foreach name, _ : suites
     test_sources += files('test_' + name + '.c')
 endforeach

@@ -72,10 +72,11 @@ START_TEST(every_survivor_names_the_victim)
         kill(job.pids[round.victim], round.blow == KILL ? SIGKILL : SIGSTOP);
 
     const tutti_phrase name = tutti_make_phrase("rank %d (", round.victim);
-    const expected_failure expected = {TUTTI_ERR_PEER,
-                                       round.victim,
-                                       round.blow == KILL ? 1000 : PEER_TIMEOUT_MS + 2000,
-                                       {name.text}};
+    const expected_failure expected = {
+        TUTTI_ERR_PEER,
+        round.victim,
+        round.blow == KILL && job.medium != OVER_FEDERATED ? 1000 : PEER_TIMEOUT_MS + 2000,
+        {name.text}};
     job_expect_others_to_fail(&job, round.victim, expected);
     if (round.blow == FREEZE)
         kill(job.pids[round.victim], SIGCONT);

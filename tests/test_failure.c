@@ -24,15 +24,20 @@ static tutti_status wait_in_various_ways(tutti_comm *comm, const test_job *job)
 
 START_TEST(a_killed_rank_is_named_by_ranks_that_never_spoke_to_it)
 {
-    test_job job = {
-        .medium = (medium)_i, .size = 5, .embedded = _i == OVER_SHM, .body = wait_in_various_ways};
+    test_job job = {.medium = (medium)_i,
+                    .size = 5,
+                    .embedded = _i == OVER_SHM,
+                    .keys = keys_to_notice_a_death((medium)_i),
+                    .body = wait_in_various_ways};
     job_start(&job);
     job_await_joined(&job);
     job_mark(&job);
     job_kill(&job, VICTIM);
-    job_expect_others_to_fail(
-        &job, VICTIM,
-        (expected_failure){TUTTI_ERR_PEER, VICTIM, 1000, {"broadcast #1: rank 2 (", "was lost"}});
+    job_expect_others_to_fail(&job, VICTIM,
+                              (expected_failure){TUTTI_ERR_PEER,
+                                                 VICTIM,
+                                                 ms_to_notice_a_death(job.medium),
+                                                 {"broadcast #1: rank 2 (", "was lost"}});
     job_close(&job);
 }
 END_TEST
@@ -54,13 +59,15 @@ START_TEST(a_rank_that_exits_is_named_even_if_it_holds_the_tracker)
     test_job job = {.medium = (medium)(_i % MEDIA),
                     .size = 4,
                     .embedded = true,
+                    .keys = keys_to_notice_a_death((medium)(_i % MEDIA)),
                     .body = leave_without_finalize,
                     .argument = &leaver};
     job_start(&job);
-    job_expect_others_to_fail(
-        &job, leaver,
-        (expected_failure){
-            TUTTI_ERR_PEER, leaver, 1000, {tutti_make_phrase("rank %d (", leaver).text}});
+    job_expect_others_to_fail(&job, leaver,
+                              (expected_failure){TUTTI_ERR_PEER,
+                                                 leaver,
+                                                 ms_to_notice_a_death(job.medium),
+                                                 {tutti_make_phrase("rank %d (", leaver).text}});
     job_close(&job);
 }
 END_TEST
@@ -94,7 +101,8 @@ START_TEST(a_frozen_or_ended_process_is_named)
         (expected_failure){
             TUTTI_ERR_PEER,
             who == THE_SERVER ? TUTTI_NO_RANK : who,
-            strikes[_i / MEDIA].within_ms,
+            strikes[_i / MEDIA].signal == SIGKILL ? ms_to_notice_a_death(job.medium)
+                                                  : strikes[_i / MEDIA].within_ms,
             {strikes[_i / MEDIA].word,
              who == THE_SERVER ? server : tutti_make_phrase("rank %d (", who).text}});
     job_kill(&job, who);
@@ -102,19 +110,33 @@ START_TEST(a_frozen_or_ended_process_is_named)
 }
 END_TEST
 
+static tutti_status barriers_once_marked(tutti_comm *comm, const test_job *job)
+{
+    while (job->board->marked_ms == 0)
+        sleep_ms(1);
+    return barriers_until_failure(comm, job);
+}
+
+/* Rank 0 stops first and wakes last, so rank 1 is caught as it dials. */
 START_TEST(a_job_that_is_suspended_as_a_whole_goes_on)
 {
     test_job job = {
-        .medium = (medium)_i, .size = 2, .keys = "peer_timeout=1", .body = barriers_until_failure};
-    const int everyone[] = {0, 1, THE_SERVER};
+        .medium = (medium)_i, .size = 2, .keys = "peer_timeout=1", .body = barriers_once_marked};
     job_start(&job);
     job_await_joined(&job);
-    for (int resume = 0; resume <= 1; resume++) {
-        for (size_t i = 0; i < TUTTI_COUNT_OF(everyone); i++)
-            kill(job.pids[everyone[i]], resume ? SIGCONT : SIGSTOP);
-        sleep_ms(resume ? 300 : 1600);
-    }
-    ck_assert(!job.board->outcomes[0].ended && !job.board->outcomes[1].ended);
+    kill(job.pids[0], SIGSTOP);
+    job_mark(&job);
+    sleep_ms(30);
+    kill(job.pids[1], SIGSTOP);
+    kill(job.pids[THE_SERVER], SIGSTOP);
+    sleep_ms(1600);
+    kill(job.pids[1], SIGCONT);
+    kill(job.pids[THE_SERVER], SIGCONT);
+    sleep_ms(30);
+    kill(job.pids[0], SIGCONT);
+    sleep_ms(500);
+    for (int rank = 0; rank < job.size; rank++)
+        ck_assert_msg(!job.board->outcomes[rank].ended, "%s", job.board->outcomes[rank].message);
     job_close(&job);
 }
 END_TEST

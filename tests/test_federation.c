@@ -1,9 +1,8 @@
 /* Certificates, admission, and what the aggregator lets a party see and do. */
 #include "support/suites.h"
 
-#include "federated/rpc/rpc.h"
-#include "job/history.h"
 #include "support/pki.h"
+#include "support/raw_party.h"
 #include "support/trial.h"
 
 #include <stdlib.h>
@@ -110,80 +109,6 @@ END_TEST
 
 /* ---- A party written against the protocol, which sees every note ---- */
 
-typedef struct {
-    tutti_rpc *rpc;
-    tutti_stream *stream;
-    tutti_outbox outbox;
-    tutti_span unread;
-    ProtobufCMessage *last;
-} raw_party;
-
-static void raw_join(raw_party *raw, const test_job *job, uint32_t version)
-{
-    Tutti__V1__Hello hello = TUTTI__V1__HELLO__INIT;
-    hello.oldest_version = hello.newest_version = version;
-    hello.job = tutti_text_to_wire("default");
-    hello.rank_plus_one = 2;
-    hello.window_bytes = 65536;
-    ck_assert_int_eq(tutti_rpc_open(TUTTI_SHOW_NOTHING, &raw->rpc), TUTTI_OK);
-    ck_assert_int_eq(tutti_rpc_dial(raw->rpc, &(tutti_endpoint){"127.0.0.1", job_port(job)}, NULL,
-                                    NULL, &raw->stream),
-                     TUTTI_OK);
-    tutti_post_note(&raw->outbox, TUTTI_PARTY_NOTE(HELLO, hello, &hello));
-}
-
-/* Skips the notes of other kinds, which must not be chunks. */
-static const tutti_aggregator_note *raw_await(raw_party *raw,
-                                              Tutti__V1__AggregatorNote__BodyCase kind)
-{
-    for (;;) {
-        while (raw->unread.nbytes == 0) {
-            tutti_event event;
-            tutti_stream_write(raw->stream, &raw->outbox);
-            tutti_rpc_interpret(raw->rpc, tutti_rpc_wait(raw->rpc, 50), &event);
-            ck_assert_int_ne(event.kind, TUTTI_EVENT_ENDED);
-            if (event.kind == TUTTI_EVENT_MESSAGE)
-                raw->unread = event.message;
-        }
-        tutti_free_note(raw->last);
-        ck_assert_int_eq(
-            tutti_next_note(&raw->unread, &tutti__v1__aggregator_note__descriptor, &raw->last),
-            TUTTI_OK);
-        const tutti_aggregator_note *note = (const tutti_aggregator_note *)raw->last;
-        if (note->body_case == kind)
-            return note;
-        ck_assert_int_ne(note->body_case, TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK);
-    }
-}
-
-static tutti_phrase raw_verdict(raw_party *raw, tutti_status status)
-{
-    tutti_phrase text;
-    const Tutti__V1__Verdict *verdict =
-        raw_await(raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_VERDICT)->verdict;
-    tutti_text_from_wire(verdict->text, text.text, sizeof text.text);
-    ck_assert_msg(verdict->status == status, "%s", text.text);
-    tutti_free_note(raw->last);
-    tutti_outbox_clear(&raw->outbox);
-    tutti_stream_close(raw->stream);
-    tutti_rpc_close(raw->rpc);
-    return text;
-}
-
-static tutti_call_record raw_call(raw_party *raw, tutti_signature signature)
-{
-    static tutti_history history;
-    tutti_history_enter(&history, signature);
-    Tutti__V1__Record record = tutti_record_to_wire(&history.current);
-    Tutti__V1__Call call = TUTTI__V1__CALL__INIT;
-    Tutti__V1__Report report = TUTTI__V1__REPORT__INIT;
-    call.record = report.last = &record;
-    tutti_post_note(&raw->outbox, signature.kind == TUTTI_CALL_FINALIZE
-                                      ? TUTTI_PARTY_NOTE(REPORT, report, &report)
-                                      : TUTTI_PARTY_NOTE(CALL, call, &call));
-    return history.current;
-}
-
 static void start_all_but_rank_1(test_job *job, raw_party *raw, uint32_t version)
 {
     job->medium = OVER_FEDERATED;
@@ -192,7 +117,9 @@ static void start_all_but_rank_1(test_job *job, raw_party *raw, uint32_t version
     job_start_server(job);
     for (int rank = 0; rank < job->size; rank += 2)
         job_start_rank(job, rank);
-    raw_join(raw, job, version);
+    Tutti__V1__Hello hello = raw_hello();
+    hello.oldest_version = hello.newest_version = version;
+    raw_dial(raw, job, "insecure=on", &hello);
 }
 
 START_TEST(a_newer_party_is_told_both_versions)
@@ -203,6 +130,100 @@ START_TEST(a_newer_party_is_told_both_versions)
     ck_assert_ptr_nonnull(
         strstr(raw_verdict(&raw, TUTTI_ERR_UNSUPPORTED).text,
                "versions 7 to 7 of the federated protocol, and the aggregator speaks 1 to 1"));
+    job_close(&job);
+}
+END_TEST
+
+static const struct {
+    const char *name;
+    uint8_t secret;
+    uint64_t attempt;
+    tutti_status status;
+    const char *words;
+} hijackers[] = {{"p0", 1, 2, TUTTI_ERR_AUTH, "cannot resume the session of another party"},
+                 {"p1", 2, 2, TUTTI_ERR_PEER, "has lost its job"},
+                 {"p1", 1, 1, TUTTI_ERR_NETWORK, "a later connection has taken this session over"}};
+
+START_TEST(resuming_takes_the_name_and_the_secret_and_fences_off_the_old_stream)
+{
+    test_job job = {.medium = OVER_FEDERATED, .size = 2};
+    raw_party first = {0};
+    raw_party second = {0};
+    Tutti__V1__Hello hello = raw_hello();
+    job_open(&job);
+    job_start_server(&job);
+    job_start_rank(&job, 0);
+    raw_dial(&first, &job, pki_party_keys("p1").text, &hello);
+    hello.aggregator_id =
+        raw_await(&first, TUTTI__V1__AGGREGATOR_NOTE__BODY_WELCOME)->welcome->aggregator_id;
+    raw_await(&first, TUTTI__V1__AGGREGATOR_NOTE__BODY_START);
+
+    for (size_t i = 0; i < TUTTI_COUNT_OF(hijackers); i++) {
+        raw_party hijacker = {0};
+        hello.session_secret.data[0] = hijackers[i].secret;
+        hello.attempt = hijackers[i].attempt;
+        raw_dial(&hijacker, &job, pki_party_keys(hijackers[i].name).text, &hello);
+        ck_assert_ptr_nonnull(
+            strstr(raw_verdict(&hijacker, hijackers[i].status).text, hijackers[i].words));
+    }
+    hello.attempt = 2;
+    hello.received = 1; /* the welcome, so the start comes again */
+    raw_dial(&second, &job, pki_party_keys("p1").text, &hello);
+    raw_await(&second, TUTTI__V1__AGGREGATOR_NOTE__BODY_START);
+    raw_await_end(&first);
+    raw_call(&second, (tutti_signature){.kind = TUTTI_CALL_FINALIZE});
+    raw_verdict(&second, TUTTI_OK);
+    job_close(&job);
+}
+END_TEST
+
+START_TEST(the_verdict_is_kept_until_it_is_acknowledged)
+{
+    test_job job = {.size = 2};
+    raw_party raw = {0};
+    start_all_but_rank_1(&job, &raw, 1);
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_START);
+    raw_call(&raw, (tutti_signature){.kind = TUTTI_CALL_FINALIZE});
+    raw_verdict(&raw, TUTTI_OK);
+    ck_assert_int_eq(job_await_rank(&job, 0)->status, TUTTI_OK);
+
+    Tutti__V1__Hello hello = raw_hello();
+    hello.attempt = hello.received = 2;
+    raw = (raw_party){0};
+    raw_dial(&raw, &job, "insecure=on", &hello);
+    raw_verdict(&raw, TUTTI_OK);
+    job_close(&job);
+}
+END_TEST
+
+/* One identity opens jobs that never assemble, or connections that never say hello. */
+START_TEST(beyond_a_limit_a_party_is_refused_and_others_are_served)
+{
+    enum { JOBS = 32, CONNECTIONS = 64 + 2 };
+    static raw_party crowd[CONNECTIONS + 1];
+    const int allowed = _i == 0 ? JOBS : CONNECTIONS;
+    test_job job = {.medium = OVER_FEDERATED, .size = 2, .body = sum_ranks};
+    job_open(&job);
+    job_start_server(&job);
+    job_start_rank(&job, 0);
+    job_start_rank(&job, 1);
+    const tutti_phrase keys = pki_party_keys("greedy");
+    for (int i = 0; i <= allowed; i++) {
+        const tutti_phrase name = tutti_make_phrase("job%d", i);
+        Tutti__V1__Hello hello = raw_hello();
+        hello.job = tutti_text_to_wire(name.text);
+        hello.session_secret.data[1] = (uint8_t)i;
+        hello.only_checks = _i == 1;
+        raw_dial(&crowd[i], &job, keys.text, &hello);
+        if (i < allowed)
+            raw_await(&crowd[i], TUTTI__V1__AGGREGATOR_NOTE__BODY_WELCOME);
+    }
+    ck_assert_ptr_nonnull(
+        strstr(raw_verdict(&crowd[allowed], TUTTI_ERR_CONFIG).text,
+               _i == 0 ? "'greedy' is in 32 jobs" : "'greedy' has 66 connections"));
+    for (int i = 0; i < allowed; i++)
+        raw_hang_up(&crowd[i]);
+    job_expect_success(&job);
     job_close(&job);
 }
 END_TEST
@@ -253,7 +274,7 @@ START_TEST(a_party_that_breaks_the_rules_is_named)
     chunk.hash = record.hash;
     chunk.data = (ProtobufCBinaryData){sizeof data, data};
     for (int i = 0; i < 3; i++, chunk.offset += _i == 0 ? sizeof data : 0)
-        tutti_post_note(&raw.outbox, TUTTI_PARTY_NOTE(CHUNK, chunk, &chunk));
+        tutti_post_note(&raw.line.outbox, TUTTI_PARTY_NOTE(CHUNK, chunk, &chunk));
     raw_verdict(&raw, TUTTI_ERR_PEER);
     job_expect_failure(
         &job, 0,
@@ -289,6 +310,21 @@ START_TEST(the_aggregator_holds_less_than_one_message)
 }
 END_TEST
 
+static tutti_status make_every_kind_of_call(tutti_comm *comm, const test_job *job)
+{
+    for (tutti_call_kind kind = TUTTI_CALL_ALLREDUCE; kind <= TUTTI_CALL_BARRIER; kind++)
+        TUTTI_TRY(run_trial(
+            comm, (trial){.kind = kind, .type = TUTTI_F32, .root = job->size / 3, .count = 33}));
+    return TUTTI_OK;
+}
+
+START_TEST(a_hundred_parties_run_a_job)
+{
+    job_run(&(test_job){
+        .medium = OVER_FEDERATED, .size = SANITIZED ? 20 : 100, .body = make_every_kind_of_call});
+}
+END_TEST
+
 void add_federation_tests(TCase *tests)
 {
     ADD_FOR_EACH(tests, a_wrong_certificate_is_named_and_the_job_goes_on, wrong_parties);
@@ -296,6 +332,10 @@ void add_federation_tests(TCase *tests)
     tcase_add_test(tests, names_decide_ranks);
     tcase_add_test(tests, a_second_aggregator_cannot_share_the_port);
     tcase_add_test(tests, a_newer_party_is_told_both_versions);
+    tcase_add_test(tests, resuming_takes_the_name_and_the_secret_and_fences_off_the_old_stream);
+    tcase_add_test(tests, the_verdict_is_kept_until_it_is_acknowledged);
+    tcase_add_loop_test(tests, beyond_a_limit_a_party_is_refused_and_others_are_served, 0, 2);
+    tcase_add_test(tests, a_hundred_parties_run_a_job);
     tcase_add_test(tests, a_party_is_sent_its_own_block_and_no_other);
     tcase_add_loop_test(tests, a_party_that_breaks_the_rules_is_named, 0, 2);
     tcase_add_test(tests, the_aggregator_holds_less_than_one_message);

@@ -213,6 +213,7 @@ START_TEST(jobs_on_one_server_do_not_touch_each_other)
 {
     test_job job = {.medium = (medium)_i,
                     .size = 2,
+                    .keys = keys_to_notice_a_death((medium)_i),
                     .body = sum_once_marked,
                     .rank_keys = {[2] = "job=b rank=0", [3] = "job=b rank=1"}};
     job_start(&job);

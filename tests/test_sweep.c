@@ -83,7 +83,9 @@ START_TEST(no_fault_crashes_leaks_or_hangs)
         test_job job = {.medium = sweeps[_i].medium,
                         .size = 3,
                         .embedded = sweeps[_i].embedded,
-                        .keys = "connect_timeout=1.5",
+                        .keys = sweeps[_i].medium == OVER_FEDERATED
+                                    ? "connect_timeout=1.5 peer_timeout=600ms"
+                                    : "connect_timeout=1.5",
                         .prepare = arm_the_victim,
                         .body = make_a_few_calls,
                         .conclude = require_no_leak};

@@ -4,19 +4,14 @@
 
 #include <stdlib.h>
 
-void tutti_party_say_hello(tutti_party *party)
+Tutti__V1__Hello tutti_party_next_hello(tutti_party *party)
 {
-    const tutti_config *config = &party->session->config;
-    Tutti__V1__Hello hello = TUTTI__V1__HELLO__INIT;
-    hello.oldest_version = TUTTI_OLDEST_PROTOCOL;
-    hello.newest_version = TUTTI_NEWEST_PROTOCOL;
-    hello.job = tutti_text_to_wire(config->text[TUTTI_KEY_JOB]);
-    hello.rank_plus_one = (uint32_t)(tutti_config_int(config, TUTTI_KEY_RANK, TUTTI_NO_RANK) + 1);
-    hello.world_size = (uint32_t)tutti_config_int(config, TUTTI_KEY_WORLD_SIZE, 0);
-    hello.parties = config->text[TUTTI_KEY_PARTIES];
-    hello.peer_timeout_ms = (uint64_t)config->number[TUTTI_KEY_PEER_TIMEOUT];
-    hello.window_bytes = (uint64_t)config->number[TUTTI_KEY_WINDOW];
-    tutti_post_note(&party->outbox, TUTTI_PARTY_NOTE(HELLO, hello, &hello));
+    Tutti__V1__Hello hello = tutti_passage_hello(&party->passage);
+    hello.session_secret = (ProtobufCBinaryData){sizeof party->secret, party->secret};
+    hello.attempt = ++party->attempts;
+    hello.received = party->line.received;
+    hello.aggregator_id = party->aggregator_id;
+    return hello;
 }
 
 void tutti_party_send_report(void *party, const tutti_report *report)
@@ -25,7 +20,7 @@ void tutti_party_send_report(void *party, const tutti_report *report)
     Tutti__V1__Report note = TUTTI__V1__REPORT__INIT;
     note.last = &last;
     note.finished = report->finished;
-    tutti_post_note(&((tutti_party *)party)->outbox, TUTTI_PARTY_NOTE(REPORT, report, &note));
+    tutti_post_note(&((tutti_party *)party)->line.outbox, TUTTI_PARTY_NOTE(REPORT, report, &note));
 }
 
 void tutti_party_send_remark(void *party, const tutti_remark *remark)
@@ -35,38 +30,55 @@ void tutti_party_send_remark(void *party, const tutti_remark *remark)
     note.status = remark->status;
     note.waited_ms = (uint64_t)remark->waited_ms;
     note.text = tutti_text_to_wire(remark->text);
-    tutti_post_note(&((tutti_party *)party)->outbox, TUTTI_PARTY_NOTE(REMARK, remark, &note));
+    tutti_post_note(&((tutti_party *)party)->line.outbox, TUTTI_PARTY_NOTE(REMARK, remark, &note));
+}
+
+static void accept_clocks(tutti_party *party, uint64_t peer_timeout_ms, uint64_t timeout_ms)
+{
+    party->peer_timeout_ms =
+        tutti_stricter_limit(party->peer_timeout_ms, tutti_duration_from_wire(peer_timeout_ms));
+    tutti_watch_accept_terms(&party->watch, party->peer_timeout_ms,
+                             tutti_duration_from_wire(timeout_ms));
 }
 
 static tutti_status take_welcome(tutti_party *party, const Tutti__V1__Welcome *welcome)
 {
-    if (welcome->version < TUTTI_OLDEST_PROTOCOL || welcome->version > TUTTI_NEWEST_PROTOCOL)
-        return TUTTI_FAIL(TUTTI_ERR_UNSUPPORTED,
-                          "the aggregator chose version %u of the federated protocol, and this "
-                          "party speaks %d to %d",
-                          welcome->version, TUTTI_OLDEST_PROTOCOL, TUTTI_NEWEST_PROTOCOL);
-    tutti_watch_accept_terms(&party->watch, tutti_duration_from_wire(welcome->peer_timeout_ms),
-                             tutti_duration_from_wire(welcome->timeout_ms));
+    TUTTI_TRY(tutti_check_welcome(welcome));
+    party->aggregator_id = welcome->aggregator_id;
+    party->resumable = welcome->resumable;
+    accept_clocks(party, welcome->peer_timeout_ms, welcome->timeout_ms);
     return TUTTI_OK;
 }
 
-/* A party that lists its partners sends its data to no others, whatever the aggregator admits. */
+/* A party that lists its partners sends its data to no others, and to no fewer than it allows,
+ * whatever the aggregator admits. */
 static tutti_status check_job_against_config(const tutti_config *config,
                                              const Tutti__V1__Start *start)
 {
     const char *parties = config->text[TUTTI_KEY_PARTIES];
     const int size = (int)start->n_names;
-    if (size != tutti_config_int(config, TUTTI_KEY_WORLD_SIZE,
-                                 tutti_config_int(config, TUTTI_KEY_PARTIES, size)) ||
-        (int)start->rank != tutti_config_int(config, TUTTI_KEY_RANK, (int)start->rank))
+    const int full_size = tutti_config_int(config, TUTTI_KEY_WORLD_SIZE,
+                                           tutti_config_int(config, TUTTI_KEY_PARTIES, 0));
+    const int least = tutti_config_int(config, TUTTI_KEY_MIN_PARTIES, full_size);
+    const int moved_up =
+        tutti_config_int(config, TUTTI_KEY_RANK, (int)start->rank) - (int)start->rank;
+    if (size < least)
+        return TUTTI_FAIL(TUTTI_ERR_AUTH,
+                          "the aggregator started the job with %d parties, and this one needs %d",
+                          size, least);
+    if ((full_size && size > full_size) || moved_up < 0 ||
+        (moved_up > 0 && (size == full_size || !config->text[TUTTI_KEY_MIN_PARTIES])))
         return TUTTI_FAIL(TUTTI_ERR_MISMATCH,
                           "the aggregator made this party rank %u of %d, against its config",
                           start->rank, size);
-    for (int rank = 0; parties && rank < size; rank++)
-        if (tutti_names_find(parties, start->names[rank]) != rank)
+    for (int rank = 0, before = -1; parties && rank < size; rank++) {
+        const int place = tutti_names_find(parties, start->names[rank]);
+        if (place <= before)
             return TUTTI_FAIL(TUTTI_ERR_AUTH,
                               "rank %d is '%.255s', against this party's parties=%.500s", rank,
                               start->names[rank], parties);
+        before = place;
+    }
     return TUTTI_OK;
 }
 
@@ -92,7 +104,7 @@ static tutti_status take_start(tutti_party *party, Tutti__V1__Start *start)
             return TUTTI_OUT_OF_MEMORY();
     party->chunk_bytes = start->chunk_bytes;
     party->window_bytes = start->window_bytes;
-    tutti_watch_accept_terms(&party->watch, tutti_duration_from_wire(start->peer_timeout_ms), 0);
+    accept_clocks(party, start->peer_timeout_ms, 0);
     tutti_watch_begin_job(&party->watch, (int)start->rank, (int)size);
     return TUTTI_OK;
 }
@@ -107,6 +119,7 @@ static void take_verdict(tutti_party *party, const Tutti__V1__Verdict *verdict)
         ""};
     tutti_text_from_wire(verdict->text, text, sizeof text);
     tutti_copy_line(cause.text, sizeof cause.text, text);
+    party->has_verdict = party->line.owes_ack = true;
     tutti_watch_take_verdict(&party->watch, &cause);
 }
 
@@ -144,20 +157,46 @@ static tutti_status take_aggregator_note(tutti_party *party, const tutti_aggrega
     return TUTTI_OK;
 }
 
+static tutti_status take_ack(tutti_party *party, uint64_t total)
+{
+    if (party->answered)
+        return tutti_line_take_ack(&party->line, total);
+    TUTTI_TRY(tutti_line_resume(&party->line, total));
+    party->answered = true;
+    *party->watch.outage.text = '\0';
+    return TUTTI_OK;
+}
+
+static tutti_status count_aggregator_note(tutti_party *party, const tutti_aggregator_note *note,
+                                          size_t nbytes)
+{
+    if (note->body_case == TUTTI__V1__AGGREGATOR_NOTE__BODY_ACK)
+        return take_ack(party, note->ack);
+    if (!party->answered && note->body_case != TUTTI__V1__AGGREGATOR_NOTE__BODY_VERDICT)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a message out of turn");
+    tutti_line_count(&party->line, nbytes);
+    party->line.owes_ack |=
+        party->names && party->line.unconfirmed_bytes >= party->window_bytes / 8;
+    return take_aggregator_note(party, note);
+}
+
 void tutti_party_take_message(tutti_party *party, tutti_span message)
 {
     if (party->watch.admitted)
         tutti_watch_hear(&party->watch);
     while (message.nbytes > 0 && !tutti_watch_is_over(&party->watch)) {
         ProtobufCMessage *note;
+        const size_t before = message.nbytes;
         tutti_status status =
             tutti_next_note(&message, &tutti__v1__aggregator_note__descriptor, &note);
         if (status == TUTTI_OK)
-            status = take_aggregator_note(party, (const tutti_aggregator_note *)note);
+            status = count_aggregator_note(party, (const tutti_aggregator_note *)note,
+                                           before - message.nbytes);
         tutti_free_note(note);
         if (status == TUTTI_ERR_PEER)
             tutti_watch_lose_server(&party->watch, tutti_last_error());
-        else if (status != TUTTI_OK)
+        /* Either way the others hear of it, and do not wait for this party to return. */
+        if (status != TUTTI_OK)
             tutti_watch_fault(&party->watch, status);
     }
 }

@@ -24,7 +24,7 @@ static void announce_call(tutti_party *party, const tutti_collective *call, int 
         note.recv_counts = party->counts + size;
         list_counts(&call->recv_blocks, size, call->type, note.recv_counts);
     }
-    tutti_post_note(&party->outbox, TUTTI_PARTY_NOTE(CALL, call, &note));
+    tutti_post_note(&party->line.outbox, TUTTI_PARTY_NOTE(CALL, call, &note));
 }
 
 static void post_next_chunk(tutti_party *party)
@@ -38,7 +38,7 @@ static void post_next_chunk(tutti_party *party)
     chunk.data = (ProtobufCBinaryData){
         flight->upload.nbytes,
         tutti_offset(flight->call->send, tutti_upload_position(&flight->upload))};
-    tutti_post_note(&party->outbox, TUTTI_PARTY_NOTE(CHUNK, chunk, &chunk));
+    tutti_post_note(&party->line.outbox, TUTTI_PARTY_NOTE(CHUNK, chunk, &chunk));
     tutti_upload_advance(&flight->upload);
     tutti_history_note_progress(&party->session->history);
 }
@@ -47,12 +47,12 @@ void tutti_party_fill_outbox(tutti_party *party)
 {
     tutti_flight *flight = &party->flight;
     const tutti_upload *upload = &flight->upload;
-    while (flight->call && upload->nbytes > 0 && party->outbox.nbytes < party->chunk_bytes &&
-           !party->outbox.starved &&
+    while (flight->call && upload->nbytes > 0 &&
+           party->line.outbox.unwritten_bytes < party->chunk_bytes && !party->line.outbox.starved &&
            upload->sent + upload->nbytes <= flight->credit + party->window_bytes)
         post_next_chunk(party);
     if (flight->call && flight->agreed && flight->due_bytes == 0 && upload->sent == upload->total &&
-        !party->outbox.starved) {
+        !party->line.outbox.starved) {
         flight->call = NULL;
         atomic_store(&party->landed, true);
         tutti_bell_ring(party->session->caller_bell);
@@ -62,8 +62,8 @@ void tutti_party_fill_outbox(tutti_party *party)
 void tutti_party_pump(tutti_party *party)
 {
     tutti_party_fill_outbox(party);
-    if (party->stream)
-        tutti_stream_write(party->stream, &party->outbox);
+    if (party->stream && party->answered)
+        tutti_stream_write_line(party->stream, &party->line);
 }
 
 static bool concerns_flight(const tutti_flight *flight, uint64_t number)

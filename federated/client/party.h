@@ -2,8 +2,8 @@
 #ifndef TUTTI_FEDERATED_CLIENT_PARTY_H
 #define TUTTI_FEDERATED_CLIENT_PARTY_H
 
+#include "federated/client/passage.h"
 #include "federated/rpc/route.h"
-#include "federated/rpc/rpc.h"
 #include "job/watch.h"
 
 /* The call under way. The service thread touches the caller's buffers only through it. */
@@ -18,8 +18,14 @@ typedef struct {
 typedef struct {
     tutti_session *session;
     tutti_watch watch;
-    tutti_identity identity; /* empty for plain text */
+    tutti_passage passage;
     tutti_rpc *rpc;
+
+    /* What it takes to resume. */
+    uint8_t secret[TUTTI_SECRET_BYTES];
+    uint64_t attempts, aggregator_id;
+    int64_t peer_timeout_ms; /* the strictest that is known */
+    bool resumable, has_verdict;
 
     /* Set before the job starts. */
     char **names;
@@ -31,7 +37,8 @@ typedef struct {
      * signals while it holds the lock, as a handler's tutti_abort waits for the service thread. */
     pthread_mutex_t lock;
     tutti_stream *stream;
-    tutti_outbox outbox;
+    bool answered; /* on this stream, so the line may be written */
+    tutti_line line;
     tutti_flight flight;
     atomic_bool landed;
 } tutti_party;
@@ -51,7 +58,7 @@ void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agr
 
 /* dialogue.c: the notes that are not about one call. These need the lock too. */
 
-void tutti_party_say_hello(tutti_party *party);
+Tutti__V1__Hello tutti_party_next_hello(tutti_party *party);
 void tutti_party_send_report(void *party, const tutti_report *report);
 void tutti_party_send_remark(void *party, const tutti_remark *remark);
 void tutti_party_take_message(tutti_party *party, tutti_span message);

@@ -1,34 +1,51 @@
-/* The files that `ca`, `cert` and `key` name. gRPC reports every fault in them as a failure to
- * connect, so they are checked here first. */
+/* The files that `ca`, `cert`, `key` and `crl` name. gRPC reports every fault in them as a failure
+ * to connect, so they are checked here first. */
 #ifndef TUTTI_FEDERATED_PKI_IDENTITY_H
 #define TUTTI_FEDERATED_PKI_IDENTITY_H
 
 #include "base/config.h"
-
-#include <openssl/types.h>
-
-typedef enum {
-    TUTTI_ROLE_PARTY,
-    TUTTI_ROLE_AGGREGATOR,
-    TUTTI_ROLE_AUTHORITY
-} tutti_certificate_role;
+#include "federated/pki/certificate.h"
 
 typedef struct {
     char *ca, *cert, *key; /* PEM text */
-    SSL_CTX *context;      /* holds the same */
+    tutti_certificates *authorities;
+    tutti_certificates *chain; /* the own certificate, then its intermediates */
+    SSL_CTX *context;          /* holds all of the above */
+    tutti_crls *crls;          /* NULL without `crl` */
 } tutti_identity;
 
-/* Takes a zeroed identity, which the caller frees whether or not this succeeds. */
+/* All of the steps below, then a warning of what expires soon. Takes a zeroed identity, which the
+ * caller frees whether or not this succeeds. */
 TUTTI_MUST_USE tutti_status tutti_identity_load(const tutti_config *config,
                                                 tutti_certificate_role role,
                                                 tutti_identity *identity);
 void tutti_identity_free(tutti_identity *identity);
 
-/* Why a party's certificate does not pass against its own `ca`, or NULL if it does. That is only a
+/* Reads `ca`, `cert` and `key`. */
+TUTTI_MUST_USE tutti_status tutti_identity_read(const tutti_config *config,
+                                                tutti_identity *identity);
+/* Reads `crl`, if it is set, and checks who signed each list. The caller frees *crls. */
+TUTTI_MUST_USE tutti_status tutti_identity_read_crls(const tutti_config *config,
+                                                     const tutti_identity *identity,
+                                                     tutti_crls **crls);
+TUTTI_MUST_USE tutti_status tutti_identity_check_key(const tutti_config *config,
+                                                     const tutti_identity *identity);
+/* Its role, and that it is not revoked. */
+TUTTI_MUST_USE tutti_status tutti_identity_check_standing(const tutti_config *config,
+                                                          tutti_certificate_role role,
+                                                          const tutti_identity *identity);
+TUTTI_MUST_USE tutti_status tutti_identity_check_dates(const tutti_config *config,
+                                                       const tutti_identity *identity);
+void tutti_identity_warn_of_expiry(const tutti_config *config, const tutti_identity *identity);
+
+/* Why a party's certificate does not come from its own `ca`, or NULL if it does. That is only a
  * hint, as the aggregator may trust other CAs. */
 const char *tutti_identity_flaw(const tutti_identity *identity);
 
-/* The oldest error in this thread's OpenSSL queue, which it empties. */
-const char *tutti_take_tls_error(void);
+/* Checks the certificates that a peer sent, and gives the path from its own to a trusted CA. The
+ * caller frees *path whether or not this succeeds. Revocation is left to tutti_check_revocation. */
+TUTTI_MUST_USE tutti_status tutti_identity_verify_peer(const tutti_identity *identity,
+                                                       const char *pem, tutti_certificate_role role,
+                                                       tutti_certificates **path);
 
 #endif

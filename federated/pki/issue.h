@@ -1,8 +1,8 @@
-/* Makes keys and certificates. */
+/* Makes keys, requests, certificates and revocation lists. */
 #ifndef TUTTI_FEDERATED_PKI_ISSUE_H
 #define TUTTI_FEDERATED_PKI_ISSUE_H
 
-#include "federated/pki/identity.h"
+#include "federated/pki/certificate.h"
 
 typedef struct {
     EVP_PKEY *key;
@@ -10,20 +10,33 @@ typedef struct {
 } tutti_credential;
 
 typedef struct {
-    const char *name; /* an aggregator's is the host name or address that parties dial */
+    const char *name; /* an aggregator's is "a,b": the host names or addresses that parties dial */
     tutti_certificate_role role;
     long from_s, until_s; /* counted from now */
 } tutti_terms;
 
-/* A new P-256 key and its certificate, signed by `issuer`, or by itself if that is NULL. The caller
- * frees `made` whether or not this succeeds. */
+/* A P-256 key. NULL, with a message, on failure. */
+EVP_PKEY *tutti_make_key(void);
+
+/* A certificate for made->key, or for a new key if that is NULL. It is signed by `issuer`, or by
+ * itself if that is NULL. The caller frees `made` whether or not this succeeds. */
 TUTTI_MUST_USE tutti_status tutti_credential_issue(const tutti_credential *issuer,
                                                    const tutti_terms *terms,
                                                    tutti_credential *made);
 void tutti_credential_free(tutti_credential *credential);
 
-/* Writes PEM. The key stays unwritten if `key_fd` is -1. */
+/* Writes PEM. What has -1 for its descriptor stays unwritten. */
 TUTTI_MUST_USE tutti_status tutti_credential_write(const tutti_credential *credential, int cert_fd,
                                                    int key_fd);
+
+TUTTI_MUST_USE tutti_status tutti_write_request(EVP_PKEY *key, int fd);
+/* The key of a request that proves to hold it. All else that it asks for is ignored. */
+TUTTI_MUST_USE tutti_status tutti_key_of_request(const char *pem, const char *path, EVP_PKEY **key);
+/* The SHA-256 of the public key, for people to compare. */
+tutti_phrase tutti_key_fingerprint(const EVP_PKEY *key);
+
+/* Writes the successor of `old`, which may be NULL, with `revoked` added. */
+TUTTI_MUST_USE tutti_status tutti_write_crl(const tutti_credential *issuer, X509_CRL *old,
+                                            const tutti_certificates *revoked, int fd);
 
 #endif

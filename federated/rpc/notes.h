@@ -10,8 +10,11 @@ enum {
     TUTTI_OLDEST_PROTOCOL = 1,
     TUTTI_NEWEST_PROTOCOL = 1,
     TUTTI_LARGEST_CHUNK_BYTES = 256 * 1024,
-    TUTTI_MOST_MESSAGE_BYTES = 2 << 20
+    TUTTI_MOST_MESSAGE_BYTES = 2 << 20,
+    TUTTI_SECRET_BYTES = 32
 };
+
+#define TUTTI_SESSION_METHOD "/tutti.v1.Aggregator/Session"
 
 typedef Tutti__V1__PartyNote tutti_party_note;
 typedef Tutti__V1__AggregatorNote tutti_aggregator_note;

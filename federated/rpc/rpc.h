@@ -5,21 +5,38 @@
 
 #include "base/log.h"
 #include "federated/pki/identity.h"
-#include "federated/rpc/notes.h"
+#include "federated/rpc/line.h"
 
 typedef struct tutti_rpc tutti_rpc;
 typedef struct tutti_stream tutti_stream;
 
+/* The way to an aggregator. */
+typedef struct {
+    tutti_endpoint at;
+    const char *server_name;        /* NULL for the host of `at` */
+    const tutti_identity *identity; /* NULL for plain text */
+    const tutti_endpoint *proxy;    /* NULL for none */
+    const char *proxy_header;       /* may be NULL */
+} tutti_rpc_route;
+
+typedef struct {
+    const tutti_identity *identity; /* NULL for plain text */
+    int most_message_bytes;
+    int idle_ms; /* after which a connection with no call is closed */
+} tutti_rpc_service;
+
 /* gRPC starts threads in these three, so call them with all signals blocked. */
 
 TUTTI_MUST_USE tutti_status tutti_rpc_open(tutti_verbosity verbosity, tutti_rpc **rpc);
-/* `identity` is NULL for plain text. Updates at->port. */
+/* Updates at->port. */
 TUTTI_MUST_USE tutti_status tutti_rpc_listen(tutti_rpc *rpc, tutti_endpoint *at,
-                                             const tutti_identity *identity);
-/* Makes one attempt, on a connection of its own. */
-TUTTI_MUST_USE tutti_status tutti_rpc_dial(tutti_rpc *rpc, const tutti_endpoint *at,
-                                           const char *server_name, const tutti_identity *identity,
+                                             const tutti_rpc_service *service);
+/* Makes one attempt at a session, on a connection of its own. */
+TUTTI_MUST_USE tutti_status tutti_rpc_dial(tutti_rpc *rpc, const tutti_rpc_route *route,
                                            tutti_stream **stream);
+
+/* For a server's new connections. Those that it has are left alone. */
+void tutti_rpc_present(tutti_rpc *rpc, const tutti_identity *identity);
 
 /* Every stream must have been closed. Gives their last messages a moment to leave. Accepts NULL. */
 void tutti_rpc_close(tutti_rpc *rpc);
@@ -31,7 +48,7 @@ typedef struct {
 
 typedef enum {
     TUTTI_EVENT_NONE,
-    TUTTI_EVENT_OPENED, /* a party has dialled in */
+    TUTTI_EVENT_OPENED, /* someone has called this server */
     TUTTI_EVENT_MESSAGE,
     TUTTI_EVENT_WRITTEN,
     TUTTI_EVENT_ENDED
@@ -43,22 +60,41 @@ typedef struct {
     void *owner;
     tutti_span message; /* valid until the next event */
     bool unimplemented; /* it ended because the server has no such method */
-    tutti_phrase how;   /* it ended */
+    tutti_phrase text;  /* the method that was called, or how the stream ended */
 } tutti_event;
 
 tutti_completion tutti_rpc_wait(tutti_rpc *rpc, int wait_ms);
 void tutti_rpc_interpret(tutti_rpc *rpc, tutti_completion completion, tutti_event *event);
 
+/* A server answers TUTTI_EVENT_OPENED with one of these two, or with tutti_stream_finish. */
+void tutti_stream_accept(tutti_stream *stream, void *owner);
+/* For a call of one request and one reply. The request's event has no `message`. */
+void tutti_stream_accept_unary(tutti_stream *stream, void *owner);
 void tutti_stream_set_owner(tutti_stream *stream, void *owner);
-/* The peer's address, and its certificate's common name, which is empty if it has no usable one. */
-void tutti_stream_describe_peer(const tutti_stream *stream, tutti_claim *claim);
+
+size_t tutti_stream_request_bytes(const tutti_stream *stream);
+/* Copies the request's bytes from `start` on, as many as are there. */
+void tutti_stream_read_request(const tutti_stream *stream, size_t start, uint8_t *to,
+                               size_t nbytes);
+void tutti_stream_forget_request(tutti_stream *stream);
+
+tutti_endpoint tutti_stream_peer_address(const tutti_stream *stream);
+/* PEM text: the peer's certificate, then the others that it sent. The caller frees it. */
+TUTTI_MUST_USE tutti_status tutti_stream_peer_certificates(const tutti_stream *stream, char **pem);
 
 bool tutti_stream_is_writing(const tutti_stream *stream);
-/* Sends the oldest packets as one message, unless one is under way. */
-void tutti_stream_write(tutti_stream *stream, tutti_outbox *outbox);
+/* Takes the batch's references. No write may be under way. */
+void tutti_stream_write(tutti_stream *stream, tutti_batch *batch);
+/* Writes what the line has, unless a write is under way. */
+void tutti_stream_write_line(tutti_stream *stream, tutti_line *line);
 /* Ends the current tutti_rpc_wait. */
 void tutti_stream_nudge(tutti_stream *stream);
+
 /* It brings no more events. What a server has written still arrives; a write under way may not. */
 void tutti_stream_close(tutti_stream *stream);
+/* The same on a server that has written nothing, with a reply or, if that is NULL, with the gRPC
+ * status that is nearest to `status`. */
+void tutti_stream_finish(tutti_stream *stream, tutti_batch *reply, tutti_status status,
+                         const char *text);
 
 #endif

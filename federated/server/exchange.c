@@ -54,15 +54,15 @@ void tutti_exchange_close(tutti_job *job)
     free(exchange);
 }
 
-/* Credit waits while any party has a window's worth unread, or the outboxes would grow without
- * bound. A party that can send the rest of its input needs none. */
+/* Credit waits while any party has over a window's worth unacknowledged, or the outboxes would grow
+ * without bound. A party that can send the rest of its input needs none. */
 static void return_credit(tutti_job *job)
 {
     tutti_exchange *exchange = job->state;
     exchange->credit_is_held = false;
     for (int rank = 0; rank < job->size; rank++)
-        exchange->credit_is_held |= tutti_delegate_at(job, rank)->outbox.nbytes >
-                                    tutti_delegate_at(job, rank)->window_bytes;
+        exchange->credit_is_held |= tutti_delegate_at(job, rank)->line.outbox.nbytes >
+                                    tutti_delegate_at(job, rank)->window_bytes / 2 * 3;
     for (int rank = 0; rank < job->size && !exchange->credit_is_held; rank++) {
         tutti_delegate *delegate = tutti_delegate_at(job, rank);
         tutti_contribution *input = &delegate->input;
@@ -204,12 +204,16 @@ void tutti_exchange_begin_call(tutti_job *job)
 
     Tutti__V1__Agreed agreed = TUTTI__V1__AGREED__INIT;
     agreed.number = exchange->record.number;
+    size_t input_bytes = 0;
     for (int rank = 0; rank < job->size; rank++) {
         tutti_delegate *delegate = tutti_delegate_at(job, rank);
         delegate->input.pending = false;
+        input_bytes += delegate->input.upload.total;
         if (tutti_due_bytes(&delegate->input.call, rank, job->size) == 0)
             tutti_delegate_post(delegate, TUTTI_AGGREGATOR_NOTE(AGREED, agreed, &agreed));
     }
+    tutti_minute_call(&tutti_delegate_at(job, 0)->forum->venue->minutes, job->name,
+                      &exchange->record, input_bytes);
     deal_with_arrivals(job, 0, job->size - 1);
 }
 

@@ -1,59 +1,41 @@
 #include "federated/server/exchange.h"
 
-#include <stdlib.h>
+#include "base/thread.h"
 
-enum {
-    HELLO_WAIT_MS = 10000,
-    VERDICT_WAIT_MS = 5000,
-    MOST_UNREAD_NOTES = 1 << 16 /* bounds what a party that never reads can make us hold */
-};
+/* Bounds what a party that never reads can make us hold. */
+enum { MOST_UNREAD_NOTES = 1 << 16 };
 
-void tutti_delegate_share(tutti_delegate *delegate, tutti_packet *packet)
+/* ---- What the aggregator says ---- */
+
+void tutti_delegate_welcome(tutti_delegate *delegate)
 {
-    tutti_outbox_add(&delegate->outbox, packet);
-    if (delegate->has_mail)
-        return;
-    delegate->has_mail = true;
-    delegate->next_with_mail = delegate->forum->with_mail;
-    delegate->forum->with_mail = delegate;
-}
-
-void tutti_delegate_post(tutti_delegate *delegate, const ProtobufCMessage *note)
-{
-    tutti_packet *packet = tutti_pack_note(note);
-    tutti_delegate_share(delegate, packet);
-    tutti_packet_release(packet);
-}
-
-tutti_delegate *tutti_forum_next_with_mail(tutti_forum *forum)
-{
-    tutti_delegate *delegate = forum->with_mail;
-    if (delegate) {
-        forum->with_mail = delegate->next_with_mail;
-        delegate->has_mail = false;
-    }
-    return delegate;
-}
-
-/* ---- What the registry asks for ---- */
-
-static void welcome_delegate(tutti_member *member, int64_t peer_timeout_ms)
-{
-    tutti_delegate *delegate = (tutti_delegate *)member;
+    const tutti_forum *forum = delegate->forum;
     Tutti__V1__Welcome welcome = TUTTI__V1__WELCOME__INIT;
     welcome.version = delegate->version;
-    welcome.peer_timeout_ms = (uint64_t)peer_timeout_ms;
-    welcome.timeout_ms = (uint64_t)delegate->forum->registry.limits.timeout_ms;
+    welcome.peer_timeout_ms = (uint64_t)forum->registry.limits.peer_timeout_ms;
+    welcome.timeout_ms = (uint64_t)forum->registry.limits.timeout_ms;
+    welcome.aggregator_id = forum->id;
+    welcome.resumable = !atomic_load(&forum->venue->keeps_no_seats);
     tutti_delegate_post(delegate, TUTTI_AGGREGATOR_NOTE(WELCOME, welcome, &welcome));
+}
+
+static void seat_delegate(tutti_member *member, int64_t peer_timeout_ms)
+{
+    tutti_delegate *delegate = (tutti_delegate *)member;
+    (void)peer_timeout_ms;
+    delegate->stage = TUTTI_DELEGATE_ADMITTED;
+    delegate->forum->lobby_has_changed = true;
+    tutti_minute_join(&delegate->forum->venue->minutes, member->claim.job, &delegate->applicant);
+    tutti_delegate_welcome(delegate);
 }
 
 static tutti_status start_federated_job(void *context, tutti_job *job)
 {
-    (void)context;
     TUTTI_TRY(tutti_exchange_open(job));
     char *names[TUTTI_MOST_PARTIES];
     for (int rank = 0; rank < job->size; rank++)
         names[rank] = job->members[rank]->claim.name;
+    tutti_minute_job_start(&((tutti_forum *)context)->venue->minutes, job->name, names, job->size);
     Tutti__V1__Start start = TUTTI__V1__START__INIT;
     start.n_names = (size_t)job->size;
     start.names = names;
@@ -80,64 +62,144 @@ static void ping_delegate(tutti_member *member)
     send_pulse(member, true);
 }
 
-static void notify_delegate(tutti_member *member, const char *text)
+void tutti_delegate_notify(tutti_delegate *delegate, const char *text)
 {
-    tutti_delegate_post((tutti_delegate *)member,
-                        TUTTI_AGGREGATOR_NOTE(NOTICE, notice, tutti_text_to_wire(text)));
+    tutti_delegate_post(delegate, TUTTI_AGGREGATOR_NOTE(NOTICE, notice, tutti_text_to_wire(text)));
+}
+
+static void notify_member(tutti_member *member, const char *text)
+{
+    tutti_delegate_notify((tutti_delegate *)member, text);
 }
 
 static void dismiss_delegate(tutti_member *member, const tutti_cause *cause)
 {
     tutti_delegate *delegate = (tutti_delegate *)member;
+    tutti_outbox *outbox = &delegate->line.outbox;
+    if (delegate->stage == TUTTI_DELEGATE_DISMISSED)
+        return;
     Tutti__V1__Verdict verdict = TUTTI__V1__VERDICT__INIT;
     verdict.status = cause->status;
     verdict.culprit_plus_one = (uint32_t)(cause->culprit + 1);
     verdict.text = tutti_text_to_wire(cause->text);
     /* The verdict does not queue behind much data that is now of no use. */
-    if (delegate->outbox.starved || delegate->outbox.nbytes > TUTTI_LARGEST_CHUNK_BYTES)
-        tutti_outbox_clear(&delegate->outbox);
+    if (outbox->starved ||
+        (cause->status != TUTTI_OK && outbox->unwritten_bytes > TUTTI_LARGEST_CHUNK_BYTES))
+        tutti_outbox_drop_unwritten(outbox);
     tutti_delegate_post(delegate, TUTTI_AGGREGATOR_NOTE(VERDICT, verdict, &verdict));
-    delegate->dismissed = true;
+    delegate->stage = TUTTI_DELEGATE_DISMISSED;
     delegate->since_ms = delegate->forum->registry.clock.now_ms;
 }
 
 static void release_federated_job(void *context, tutti_job *job)
 {
-    (void)context;
+    ((tutti_forum *)context)->lobby_has_changed = true;
     tutti_exchange_close(job);
 }
 
+static void record_federated_end(void *context, const tutti_job *job, const tutti_cause *outcome)
+{
+    tutti_minute_job_end(&((tutti_forum *)context)->venue->minutes, job->name, outcome);
+}
+
+static void record_delegate_refusal(const tutti_member *member, const tutti_cause *why)
+{
+    const tutti_delegate *delegate = (const tutti_delegate *)member;
+    tutti_minute_refusal(&delegate->forum->venue->minutes, member->claim.job, &delegate->applicant,
+                         why);
+}
+
+static void record_delegate_departure(const tutti_member *member, const tutti_cause *why)
+{
+    const tutti_delegate *delegate = (const tutti_delegate *)member;
+    tutti_minute_departure(&delegate->forum->venue->minutes, member->claim.job,
+                           &delegate->applicant, why);
+}
+
 static const tutti_host aggregator_host = {.name = "aggregator",
-                                           .admit = welcome_delegate,
+                                           .admit = seat_delegate,
                                            .start = start_federated_job,
                                            .ping = ping_delegate,
-                                           .notify = notify_delegate,
+                                           .notify = notify_member,
                                            .dismiss = dismiss_delegate,
-                                           .release = release_federated_job};
+                                           .release = release_federated_job,
+                                           .can_spare = tutti_lobby_can_spare,
+                                           .record_departure = record_delegate_departure,
+                                           .record_refusal = record_delegate_refusal,
+                                           .record_end = record_federated_end};
 
-void tutti_forum_open(tutti_forum *forum, const tutti_config *config, tutti_outcomes *outcomes)
+tutti_status tutti_forum_open(tutti_forum *forum, tutti_venue *venue,
+                              void (*close_stream)(void *stream))
 {
-    tutti_registry_open(&forum->registry, &aggregator_host, forum, config, outcomes);
-    forum->parties = config->text[TUTTI_KEY_PARTIES];
-    forum->insecure = config->number[TUTTI_KEY_INSECURE];
+    const tutti_config *config = &venue->gate.config;
+    tutti_registry_open(&forum->registry, &aggregator_host, forum, config, venue->outcomes);
+    forum->venue = venue;
+    forum->close_stream = close_stream;
     forum->registry.world_size =
-        forum->parties ? 0 : tutti_config_int(config, TUTTI_KEY_WORLD_SIZE, 0);
+        tutti_gate_parties(&venue->gate) ? 0 : tutti_config_int(config, TUTTI_KEY_WORLD_SIZE, 0);
+    TUTTI_TRY(tutti_random_bytes(&forum->id, sizeof forum->id));
+    forum->id |= 1;
+    return TUTTI_OK;
+}
+
+void tutti_forum_end_all(tutti_forum *forum, const tutti_cause *why)
+{
+    tutti_registry_end_all(&forum->registry, why);
+    for (tutti_delegate *delegate = forum->delegates; delegate; delegate = delegate->next)
+        dismiss_delegate(&delegate->member, why);
+}
+
+void tutti_delegate_refuse(tutti_delegate *delegate, tutti_status status)
+{
+    const tutti_cause refusal = tutti_make_cause(status, TUTTI_NO_RANK, "%s", tutti_last_error());
+    tutti_registry_refuse(&delegate->forum->registry, &delegate->member, &refusal);
+}
+
+void tutti_delegate_put_out(tutti_delegate *delegate, tutti_status status, const char *why)
+{
+    tutti_registry *registry = &delegate->forum->registry;
+    const tutti_cause cause =
+        tutti_make_cause(status, TUTTI_NO_RANK, "%s",
+                         status == TUTTI_ERR_MEMORY ? "the aggregator is out of memory" : why);
+    if (status == TUTTI_ERR_MEMORY && delegate->member.job)
+        tutti_registry_end_job(registry, delegate->member.job, &cause);
+    /* To the others it is a loss, but the party itself is told that it is no longer admitted. */
+    if (status == TUTTI_ERR_AUTH)
+        tutti_registry_refuse(registry, &delegate->member, &cause);
+    tutti_registry_lose(registry, &delegate->member, cause.text);
+    dismiss_delegate(&delegate->member, &cause);
 }
 
 /* ---- What parties say ---- */
 
-static void take_hello(tutti_delegate *delegate, const Tutti__V1__Hello *hello)
+static tutti_status explain_lost_session(const tutti_forum *forum, const Tutti__V1__Hello *hello)
 {
-    tutti_registry *registry = &delegate->forum->registry;
-    const tutti_status status = tutti_admit_delegate(delegate, hello);
-    delegate->said_hello = true;
-    if (status == TUTTI_OK) {
-        tutti_registry_join(registry, &delegate->member);
+    if (hello->aggregator_id != forum->id)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "the aggregator was restarted, and the job was lost");
+    return TUTTI_FAIL(TUTTI_ERR_PEER,
+                      "this party was away for longer than peer_timeout, and has lost its job");
+}
+
+static tutti_delegate *take_hello(tutti_delegate *delegate, const Tutti__V1__Hello *hello)
+{
+    tutti_delegate *old = hello->only_checks ? NULL : tutti_find_session(delegate, hello);
+    if (old)
+        return tutti_resume_session(old, delegate, hello);
+    tutti_status status = tutti_admit_delegate(delegate, hello);
+    if (status == TUTTI_OK && hello->aggregator_id != 0)
+        status = explain_lost_session(delegate->forum, hello);
+    if (status == TUTTI_OK && hello->only_checks)
+        status = tutti_lobby_vet(delegate);
+    if (status != TUTTI_OK) {
+        tutti_delegate_refuse(delegate, status);
+    } else if (hello->only_checks) {
+        delegate->stage = TUTTI_DELEGATE_CHECKING;
+        tutti_delegate_welcome(delegate);
     } else {
-        const tutti_cause refusal =
-            tutti_make_cause(status, TUTTI_NO_RANK, "%s", tutti_last_error());
-        tutti_registry_refuse(registry, &delegate->member, &refusal);
+        delegate->has_session = delegate->line.owes_ack = true;
+        tutti_lobby_enter(delegate);
     }
+    return delegate;
 }
 
 static void end_job_unless_it_can_agree(tutti_delegate *delegate)
@@ -154,7 +216,7 @@ static tutti_status take_party_report(tutti_delegate *delegate, const Tutti__V1_
     if (!tutti_record_from_wire(note->last, &report.last))
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a malformed report");
     send_pulse(&delegate->member, false);
-    if (!delegate->member.job->running)
+    if (!delegate->member.job || !delegate->member.job->running)
         return TUTTI_OK;
     TUTTI_TRY(tutti_note_position(delegate, &report));
     end_job_unless_it_can_agree(delegate);
@@ -163,30 +225,58 @@ static tutti_status take_party_report(tutti_delegate *delegate, const Tutti__V1_
     return TUTTI_OK;
 }
 
+static void take_remark_while_waiting(tutti_delegate *delegate, const tutti_remark *remark)
+{
+    const bool stalled = remark->kind == TUTTI_REMARK_STALLED;
+    const tutti_phrase waited = tutti_describe_duration(remark->waited_ms);
+    tutti_cause cause;
+    if (remark->kind == TUTTI_REMARK_WAITING)
+        tutti_delegate_notify(delegate, tutti_lobby_explain_wait(delegate).text);
+    if (remark->kind == TUTTI_REMARK_WAITING || remark->kind == TUTTI_REMARK_PRINT)
+        return;
+    if (stalled)
+        cause =
+            tutti_make_cause(TUTTI_ERR_TIMEOUT, TUTTI_NO_RANK,
+                             "%s waited %s for the next job '%s', and one is still under way "
+                             "without it; connect_timeout=0 waits on",
+                             delegate->member.claim.name, waited.text, delegate->member.claim.job);
+    else
+        cause = tutti_make_cause(TUTTI_ERR_ABORTED, TUTTI_NO_RANK, "%s aborted: %s",
+                                 delegate->member.claim.name, remark->text);
+    record_delegate_departure(&delegate->member, &cause);
+    dismiss_delegate(&delegate->member, &cause);
+}
+
 static void take_party_remark(tutti_delegate *delegate, const Tutti__V1__Remark *note)
 {
     tutti_remark remark = {.kind = (tutti_remark_kind)note->topic,
                            .status = tutti_status_from_peer(note->status),
                            .waited_ms = tutti_duration_from_wire(note->waited_ms)};
     tutti_text_from_wire(note->text, remark.text, sizeof remark.text);
-    if (note->topic >= TUTTI__V1__REMARK__TOPIC__PRINT &&
-        note->topic <= TUTTI__V1__REMARK__TOPIC__FAULT)
+    if (note->topic < TUTTI__V1__REMARK__TOPIC__PRINT ||
+        note->topic > TUTTI__V1__REMARK__TOPIC__FAULT)
+        return;
+    if (delegate->member.job)
         tutti_registry_take_remark(&delegate->forum->registry, &delegate->member, &remark);
+    else if (delegate->stage == TUTTI_DELEGATE_WAITING)
+        take_remark_while_waiting(delegate, &remark);
 }
 
 static tutti_status take_party_note(tutti_delegate *delegate, tutti_party_note *note)
 {
     const tutti_job *job = delegate->member.job;
-    const bool is_hello = note->body_case == TUTTI__V1__PARTY_NOTE__BODY_HELLO;
     const bool is_data = note->body_case == TUTTI__V1__PARTY_NOTE__BODY_CALL ||
                          note->body_case == TUTTI__V1__PARTY_NOTE__BODY_CHUNK;
-    if (is_hello == delegate->said_hello || (is_data && !(job && job->running)))
-        return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a message out of turn");
-    if (is_hello)
-        take_hello(delegate, note->hello);
-    if (!job)
+    if (note->body_case == TUTTI__V1__PARTY_NOTE__BODY_ACK) {
+        tutti_delegate_flag(delegate);
+        return tutti_line_take_ack(&delegate->line, note->ack);
+    }
+    if (delegate->stage == TUTTI_DELEGATE_DISMISSED)
         return TUTTI_OK;
-    tutti_registry_hear(&delegate->forum->registry, &delegate->member);
+    if (delegate->stage == TUTTI_DELEGATE_NEW ||
+        note->body_case == TUTTI__V1__PARTY_NOTE__BODY_HELLO || (is_data && !(job && job->running)))
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a message out of turn");
+    tutti_line_count(&delegate->line, 0);
     switch (note->body_case) {
     case TUTTI__V1__PARTY_NOTE__BODY_CHUNK:
         return tutti_exchange_take_chunk(delegate, note->chunk);
@@ -205,77 +295,24 @@ static tutti_status take_party_note(tutti_delegate *delegate, tutti_party_note *
     return TUTTI_OK;
 }
 
-static void put_out(tutti_delegate *delegate, tutti_status status, const char *why)
+tutti_delegate *tutti_forum_take_message(tutti_delegate *delegate, tutti_span message)
 {
-    tutti_registry *registry = &delegate->forum->registry;
-    const tutti_cause cause =
-        tutti_make_cause(status, TUTTI_NO_RANK, "%s",
-                         status == TUTTI_ERR_MEMORY ? "the aggregator is out of memory" : why);
-    if (status == TUTTI_ERR_MEMORY && delegate->member.job)
-        tutti_registry_end_job(registry, delegate->member.job, &cause);
-    tutti_registry_lose(registry, &delegate->member, cause.text);
-    if (!delegate->dismissed)
-        dismiss_delegate(&delegate->member, &cause);
-}
-
-void tutti_forum_take_message(tutti_delegate *delegate, tutti_span message)
-{
-    while (message.nbytes > 0 && !delegate->dismissed) {
-        ProtobufCMessage *note;
-        tutti_status status = tutti_next_note(&message, &tutti__v1__party_note__descriptor, &note);
-        if (status == TUTTI_OK)
-            status = take_party_note(delegate, (tutti_party_note *)note);
-        tutti_free_note(note);
-        if (status == TUTTI_OK && delegate->outbox.count > MOST_UNREAD_NOTES)
+    tutti_status status = TUTTI_OK;
+    tutti_registry_hear(&delegate->forum->registry, &delegate->member);
+    while (message.nbytes > 0 && status == TUTTI_OK) {
+        ProtobufCMessage *unpacked;
+        status = tutti_next_note(&message, &tutti__v1__party_note__descriptor, &unpacked);
+        tutti_party_note *note = (tutti_party_note *)unpacked;
+        if (status == TUTTI_OK && delegate->stage == TUTTI_DELEGATE_NEW &&
+            note->body_case == TUTTI__V1__PARTY_NOTE__BODY_HELLO)
+            delegate = take_hello(delegate, note->hello);
+        else if (status == TUTTI_OK)
+            status = take_party_note(delegate, note);
+        tutti_free_note(unpacked);
+        if (status == TUTTI_OK && delegate->line.outbox.count > MOST_UNREAD_NOTES)
             status = TUTTI_FAIL(TUTTI_ERR_PEER, "it does not read its messages");
-        if (status != TUTTI_OK)
-            put_out(delegate, status, tutti_last_error());
     }
-}
-
-void tutti_forum_check_outbox(tutti_delegate *delegate)
-{
-    if (delegate->outbox.starved && !delegate->dismissed)
-        put_out(delegate, TUTTI_ERR_MEMORY, NULL);
-    else if (delegate->member.job)
-        tutti_exchange_resume(delegate->member.job);
-}
-
-tutti_delegate *tutti_forum_greet(tutti_forum *forum, const tutti_claim *peer)
-{
-    tutti_delegate *delegate = calloc(1, sizeof *delegate);
-    if (!delegate)
-        return NULL;
-    delegate->member.claim = *peer;
-    delegate->forum = forum;
-    delegate->since_ms = forum->registry.clock.now_ms;
-    delegate->next = forum->delegates;
-    if (forum->delegates)
-        forum->delegates->previous = delegate;
-    return forum->delegates = delegate;
-}
-
-bool tutti_forum_has_overstayed(const tutti_delegate *delegate)
-{
-    const int64_t stay_ms = delegate->forum->registry.clock.now_ms - delegate->since_ms;
-    return delegate->dismissed ? stay_ms > VERDICT_WAIT_MS
-                               : !delegate->said_hello && stay_ms > HELLO_WAIT_MS;
-}
-
-void tutti_forum_drop(tutti_delegate *delegate, const char *how)
-{
-    tutti_forum *forum = delegate->forum;
-    tutti_registry_lose(&forum->registry, &delegate->member, how);
-    tutti_delegate **link = &forum->with_mail;
-    while (delegate->has_mail && *link != delegate)
-        link = &(*link)->next_with_mail;
-    if (delegate->has_mail)
-        *link = delegate->next_with_mail;
-    *(delegate->previous ? &delegate->previous->next : &forum->delegates) = delegate->next;
-    if (delegate->next)
-        delegate->next->previous = delegate->previous;
-    tutti_outbox_clear(&delegate->outbox);
-    free(delegate->input.starts);
-    free(delegate->own_roster);
-    free(delegate);
+    if (status != TUTTI_OK)
+        tutti_delegate_put_out(delegate, status, tutti_last_error());
+    return delegate;
 }

@@ -60,6 +60,12 @@ int tutti_server_last_culprit(tutti_server *server)
     return tutti_outcomes_last_culprit(&server->outcomes);
 }
 
+void tutti_server_advise(tutti_server *server, tutti_advice advice)
+{
+    if (server->backend->advise)
+        server->backend->advise(server->state, advice);
+}
+
 void tutti_server_stop(tutti_server *server)
 {
     if (!server || server->fork_generation != tutti_fork_generation())

@@ -23,11 +23,19 @@ typedef struct {
     void (*destroy)(void *state);
 } tutti_backend;
 
+/* What the tutti program knows, and its server cannot. */
+typedef enum {
+    TUTTI_ADVICE_RANKS_ARE_LOCAL, /* so a broken connection means that a rank has died */
+    TUTTI_ADVICE_GOT_SIGTERM,
+    TUTTI_ADVICE_GOT_SIGINT
+} tutti_advice;
+
 typedef struct {
     /* Both pointers outlive the server. If it fails, `stop` still frees what it left in *state. */
     tutti_status (*start)(const tutti_config *config, tutti_outcomes *outcomes,
                           tutti_phrase *address, void **state);
     void (*stop)(void *state);
+    void (*advise)(void *state, tutti_advice advice); /* may be NULL */
 } tutti_server_backend;
 
 #endif

@@ -1,6 +1,5 @@
 #include "base/net.h"
 
-#include "base/clock.h"
 #include "base/thread.h"
 
 #include <netinet/tcp.h>
@@ -62,10 +61,18 @@ tutti_status tutti_listen(const char *host, int low, int high, int *fd, int *por
     return TUTTI_FAIL_ERRNO("cannot listen on any port of %s-%d", where.text, high);
 }
 
+int64_t tutti_patience_left_ms(const tutti_patience *patience)
+{
+    if (!patience->clock)
+        return patience->deadline_ms - tutti_now_ms();
+    tutti_advance_clock(patience->clock);
+    return patience->deadline_ms - patience->clock->now_ms;
+}
+
 bool tutti_await_fd(int fd, short events, const tutti_patience *patience)
 {
     for (;;) {
-        const int64_t left_ms = patience->deadline_ms - tutti_now_ms();
+        const int64_t left_ms = tutti_patience_left_ms(patience);
         const int64_t wait_ms = left_ms > CANCEL_CHECK_MS ? CANCEL_CHECK_MS : left_ms;
         struct pollfd watched = {.fd = fd, .events = events};
         if (poll(&watched, 1, wait_ms > 0 ? (int)wait_ms : 0) > 0)
@@ -104,8 +111,9 @@ tutti_status tutti_dial(const char *host, int port, const tutti_patience *patien
     for (int i = 0; i < list.count; i++) {
         /* An address that drops packets must leave time for the next. */
         tutti_patience share = *patience;
-        if (i + 1 < list.count && share.deadline_ms > tutti_now_ms() + DIAL_SHARE_MS)
-            share.deadline_ms = tutti_now_ms() + DIAL_SHARE_MS;
+        const int64_t left_ms = tutti_patience_left_ms(patience);
+        if (i + 1 < list.count && left_ms > DIAL_SHARE_MS)
+            share.deadline_ms -= left_ms - DIAL_SHARE_MS;
         *fd = open_tcp_socket(list.items[i].any.sa_family);
         if (*fd >= 0 && finish_connecting(*fd, &list.items[i], &share)) {
             tutti_send_without_delay(*fd);

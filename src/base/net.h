@@ -3,6 +3,7 @@
 #define TUTTI_BASE_NET_H
 
 #include "base/address.h"
+#include "base/clock.h"
 
 /* Listens on the first free port from `low` to `high`, where 0 lets the system pick. An empty
  * host means every interface, in IPv4 and IPv6. On failure errno holds the cause. */
@@ -10,10 +11,13 @@ TUTTI_MUST_USE tutti_status tutti_listen(const char *host, int low, int high, in
 
 /* What ends a wait early. */
 typedef struct {
-    int64_t deadline_ms; /* on tutti_now_ms; INT64_MAX for none */
+    int64_t deadline_ms; /* INT64_MAX for none */
     bool (*cancelled)(const void *context);
     const void *context;
+    tutti_awake_clock *clock; /* that the deadline is on; NULL for tutti_now_ms */
 } tutti_patience;
+
+int64_t tutti_patience_left_ms(const tutti_patience *patience);
 
 /* Waits for poll `events`. False, with errno ETIMEDOUT or ECANCELED, once patience runs out. */
 bool tutti_await_fd(int fd, short events, const tutti_patience *patience);

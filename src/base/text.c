@@ -35,6 +35,23 @@ void tutti_append(char *buffer, size_t capacity, const char *format, ...)
     va_end(arguments);
 }
 
+size_t tutti_decode_utf8(const char *text, uint32_t *code_point)
+{
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char first = (unsigned char)*text;
+    const size_t length = first < 0xc0 || first >= 0xf8 ? 1
+                          : first < 0xe0                ? 2
+                                                        : 3 + (first >= 0xf0);
+    uint32_t point = length == 1 ? first : first & (0xffU >> (length + 1));
+    size_t taken = 1;
+    for (; taken < length && ((unsigned char)text[taken] & 0xc0) == 0x80; taken++)
+        point = point << 6 | ((unsigned char)text[taken] & 0x3f);
+    const bool valid = taken == length && (length > 1 || first < 0x80) && point >= least[length] &&
+                       point <= 0x10ffff && (point < 0xd800 || point > 0xdfff);
+    *code_point = valid ? point : 0xfffd;
+    return valid ? length : 1;
+}
+
 void tutti_copy_line(char *buffer, size_t capacity, const char *text)
 {
     size_t length = strnlen(text, capacity - 1);
@@ -42,8 +59,14 @@ void tutti_copy_line(char *buffer, size_t capacity, const char *text)
         length--;
     while (length > 0 && (text[length - 1] == '\n' || text[length - 1] == '\r'))
         length--;
-    for (size_t i = 0; i < length; i++)
-        buffer[i] = (char)((unsigned char)text[i] < ' ' || text[i] == 0x7f ? ' ' : text[i]);
+    for (size_t at = 0; at < length;) {
+        uint32_t point;
+        const size_t end = at + tutti_decode_utf8(text + at, &point);
+        const bool breaks =
+            point < ' ' || (point >= 0x7f && point < 0xa0) || point == 0x2028 || point == 0x2029;
+        for (; at < end && at < length; at++)
+            buffer[at] = (char)(breaks ? ' ' : text[at]);
+    }
     buffer[length] = '\0';
 }
 

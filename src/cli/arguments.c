@@ -69,12 +69,24 @@ tutti_status write_config(const tutti_config *config, tutti_audience audience, c
     tutti_status status = out ? TUTTI_OK : TUTTI_OUT_OF_MEMORY();
     for (tutti_key key = 0; key < TUTTI_KEY_COUNT && status == TUTTI_OK; key++) {
         const tutti_key_info *about = tutti_key_about(key);
-        /* The keys of the file that `config` names are already here. */
-        if (config->text[key] && (about->audience & audience) && key != TUTTI_KEY_CONFIG)
+        const bool left_out =
+            audience == TUTTI_FOR_ALL ? config->from_file[key] : key == TUTTI_KEY_CONFIG;
+        if (config->text[key] && (about->audience & audience) && !left_out)
             status = write_pair(out, about->name, (int)strlen(about->name), config->text[key]);
     }
     if (out && fclose(out) != 0)
         return TUTTI_OUT_OF_MEMORY();
+    return status;
+}
+
+tutti_status config_of_words(int count, char **words, char **text)
+{
+    tutti_config config = {0};
+    *text = NULL;
+    tutti_status status = read_key_words(count, words, &config);
+    if (status == TUTTI_OK)
+        status = write_config(&config, TUTTI_FOR_ALL, text);
+    tutti_config_free(&config);
     return status;
 }
 

@@ -6,7 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const cli_command *const commands[] = {&run_command, &serve_command, &bench_command};
+static const cli_command *const commands[] = {
+    &run_command,   &serve_command,  &bench_command,
+#ifdef TUTTI_WITH_FEDERATED
+    &check_command, &status_command, &cancel_command, &pki_command,
+#endif
+};
 
 static bool asks_for_help(const char *word)
 {
@@ -17,7 +22,7 @@ static void print_overview(FILE *out)
 {
     fputs("usage: tutti COMMAND [KEY=VALUE...]\n\n", out);
     for (size_t i = 0; i < TUTTI_COUNT_OF(commands); i++)
-        fprintf(out, "  %-7s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(out, "  %-8s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\n'tutti COMMAND --help' describes a command, and 'tutti --version' this build.\n", out);
 }
 

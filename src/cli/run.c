@@ -81,6 +81,8 @@ static tutti_status complete_config(local_job *job)
                               tutti_key_about(ours[i])->name);
     TUTTI_TRY(set_number(config, TUTTI_KEY_WORLD_SIZE, job->size));
     TUTTI_TRY(tutti_config_obey_environment(config));
+    if (tutti_config_is_federated(config) && !config->text[TUTTI_KEY_PROXY])
+        TUTTI_TRY(tutti_config_set(config, TUTTI_KEY_PROXY, "off"));
     if (tutti_config_is_federated(config))
         return config->text[TUTTI_KEY_PARTIES] ? TUTTI_OK : name_parties(job);
     TUTTI_TRY(tutti_config_set(config, TUTTI_KEY_BACKEND, "socket"));
@@ -131,6 +133,7 @@ static tutti_status start_local_server(local_job *job)
     free(text);
     tutti_config_free(&server);
     TUTTI_TRY(status);
+    tutti_server_advise(job->server, TUTTI_ADVICE_RANKS_ARE_LOCAL);
     return tutti_config_set(&job->config, TUTTI_KEY_ADDRESS, tutti_server_address(job->server));
 }
 

@@ -1,5 +1,7 @@
 #include "cli/cli.h"
 
+#include "api/server.h"
+
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,6 +30,7 @@ static int serve(int count, char **words)
     sigaddset(&endings, SIGTERM);
     sigaddset(&endings, SIGINT);
     sigprocmask(SIG_BLOCK, &endings, NULL);
+    signal(SIGHUP, SIG_IGN); /* operators send it to reload, which happens by itself */
     raise_descriptor_limit();
 
     tutti_server *server;
@@ -37,6 +40,8 @@ static int serve(int count, char **words)
     printf("listening on %s\n", tutti_server_address(server));
     fflush(stdout);
     sigwait(&endings, &ending);
+    tutti_server_advise(server,
+                        ending == SIGTERM ? TUTTI_ADVICE_GOT_SIGTERM : TUTTI_ADVICE_GOT_SIGINT);
     tutti_server_stop(server);
     return EXIT_SUCCESS;
 }
@@ -47,12 +52,16 @@ const cli_command serve_command = {
     "\n"
     "Serves job after job until SIGTERM or SIGINT. Prints 'listening on HOST:PORT' when it is "
     "ready,\n"
-    "and logs to standard error.\n"
+    "and logs to standard error. Changes to ca, cert, key and crl, and to parties in the config\n"
+    "file, take effect by themselves.\n"
     "\n"
     "  listen=HOST:PORT            where to listen; * is every interface, and port 0 picks one\n"
     "  parties=a,b,c               the names of the certificates that may join, in rank order\n"
     "  world_size=N                instead: any certificate from the CA may take any of N ranks\n"
     "  ca=FILE cert=FILE key=FILE  mutual TLS, in PEM; insecure=on sends plain text instead\n"
+    "  crl=FILE                    revoked certificates\n"
+    "  audit=FILE                  append a JSON line for each event\n"
+    "  metrics=HOST:PORT           serve Prometheus metrics at /metrics\n"
     "  backend=socket              be a tracker, for ranks with tracker=external\n"
     "  config=FILE                 read keys from a file\n"
     "\n"

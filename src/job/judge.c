@@ -25,6 +25,11 @@ static void append_missing_rank(const tutti_job *job, int rank, tutti_cause *lis
 static tutti_cause list_missing_ranks(const tutti_job *job)
 {
     const int missing = job->size - job->present;
+    for (int i = 0; missing == 0 && i < job->present; i++)
+        if (job->members[i]->away || i + 1 == job->present)
+            return tutti_make_cause(TUTTI_ERR_TIMEOUT, job->members[i]->rank,
+                                    "%s, whose connection broke",
+                                    tutti_describe_member(job->members[i]).text);
     tutti_cause list =
         tutti_make_cause(TUTTI_ERR_TIMEOUT, TUTTI_NO_RANK, "rank%s ", missing > 1 ? "s" : "");
     for (int i = 0; i < job->present; i++)
@@ -261,11 +266,9 @@ static void check_job_clocks(tutti_registry *registry, tutti_job *job)
             tutti_stricter_limit(job->peer_timeout_ms, member->claim.peer_timeout_ms);
         all_answered &= !member->pinged;
         if (tutti_silent_too_long(limit_ms, now_ms - member->heard_ms)) {
-            tutti_registry_lose(
-                registry, member,
-                tutti_make_phrase("it has been silent for %s, so it is frozen or cut off",
-                                  tutti_describe_duration(limit_ms).text)
-                    .text);
+            const char *outage =
+                member->away ? "its connection broke, and it has not returned" : NULL;
+            tutti_registry_lose(registry, member, tutti_describe_silence(limit_ms, outage).text);
             return;
         }
     }

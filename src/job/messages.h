@@ -15,6 +15,7 @@ typedef struct {
     int rank;                    /* TUTTI_NO_RANK for any */
     int world_size;
     int64_t peer_timeout_ms;
+    bool certified; /* a certificate vouches for the name */
 } tutti_claim;
 
 /* A heartbeat. */
@@ -57,6 +58,14 @@ static inline bool tutti_silent_too_long(int64_t peer_timeout_ms, int64_t silent
 {
     return peer_timeout_ms > 0 &&
            silent_ms - tutti_heartbeat_interval(peer_timeout_ms) - TUTTI_TICK_MS > peer_timeout_ms;
+}
+
+/* `outage` says why there is no connection, or is NULL. */
+static inline tutti_phrase tutti_describe_silence(int64_t peer_timeout_ms, const char *outage)
+{
+    return tutti_make_phrase("it has been silent for %s%s%s",
+                             tutti_describe_duration(peer_timeout_ms).text, outage ? ": " : ", ",
+                             outage ? outage : "so it is frozen or cut off");
 }
 
 #endif

@@ -47,12 +47,20 @@ tutti_job *tutti_registry_find(const tutti_registry *registry, const char *name)
     return job;
 }
 
-void tutti_registry_end_job(tutti_registry *registry, tutti_job *job, const tutti_cause *outcome)
+static void free_job(tutti_registry *registry, tutti_job *job)
 {
     tutti_job **link = &registry->jobs;
     while (*link != job)
         link = &(*link)->next;
     *link = job->next;
+    free(job->members);
+    free(job);
+}
+
+void tutti_registry_end_job(tutti_registry *registry, tutti_job *job, const tutti_cause *outcome)
+{
+    if (registry->host->record_end)
+        registry->host->record_end(registry->context, job, outcome);
 
     if (outcome->status == TUTTI_OK)
         tutti_log(registry->verbosity, TUTTI_LOG_INFO, "job '%s' finished", job->name);
@@ -73,14 +81,15 @@ void tutti_registry_end_job(tutti_registry *registry, tutti_job *job, const tutt
             }
         }
     }
-    free(job->members);
-    free(job);
+    free_job(registry, job);
 }
 
 void tutti_registry_refuse(tutti_registry *registry, tutti_member *member, const tutti_cause *why)
 {
     tutti_log(registry->verbosity, TUTTI_LOG_WARN, "refused a connection from %s: %s",
               member->claim.origin, why->text);
+    if (registry->host->record_refusal)
+        registry->host->record_refusal(member, why);
     registry->host->dismiss(member, why);
 }
 
@@ -104,15 +113,40 @@ void tutti_registry_end_all(tutti_registry *registry, const tutti_cause *why)
         tutti_registry_end_job(registry, registry->jobs, why);
 }
 
+void tutti_registry_unseat(tutti_registry *registry, tutti_member *member)
+{
+    tutti_job *job = member->job;
+    job->present--;
+    job->members[member->arrival] = job->members[job->present];
+    job->members[member->arrival]->arrival = member->arrival;
+    if (member->rank != TUTTI_NO_RANK)
+        job->seats[member->rank] = NULL;
+    member->job = NULL;
+    if (job->present == 0)
+        free_job(registry, job);
+}
+
+static void lose_member(tutti_registry *registry, tutti_member *member, const char *how,
+                        bool is_replaced)
+{
+    const tutti_host *host = registry->host;
+    const tutti_cause cause = tutti_make_cause(TUTTI_ERR_PEER, member->rank, "%s was lost: %s",
+                                               tutti_describe_member(member).text, how);
+    if (member->job->running || !host->can_spare || !(is_replaced || host->can_spare(member))) {
+        tutti_registry_end_job(registry, member->job, &cause);
+        return;
+    }
+    host->record_departure(member, &cause);
+    tutti_registry_unseat(registry, member);
+    host->dismiss(member, &cause);
+}
+
 void tutti_registry_lose(tutti_registry *registry, tutti_member *member, const char *how)
 {
     if (member->is_rival)
         forget_rival(registry, member);
-    if (!member->job)
-        return;
-    const tutti_cause cause = tutti_make_cause(TUTTI_ERR_PEER, member->rank, "%s was lost: %s",
-                                               tutti_describe_member(member).text, how);
-    tutti_registry_end_job(registry, member->job, &cause);
+    if (member->job)
+        lose_member(registry, member, how, false);
 }
 
 /* A job that is still assembling cannot tell which claim is right, so all of it is told. */
@@ -154,11 +188,11 @@ static int compare_by_host(const void *left, const void *right)
 }
 
 /* Ranks of one host go side by side, where the reduction order combines them first. */
-static void start_job(tutti_registry *registry, tutti_job *job)
+void tutti_registry_start_job(tutti_registry *registry, tutti_job *job)
 {
-    qsort(job->members, (size_t)job->size, sizeof(tutti_member *), compare_by_host);
+    qsort(job->members, (size_t)job->present, sizeof(tutti_member *), compare_by_host);
     int free_seat = 0;
-    for (int i = 0; i < job->size; i++) {
+    for (int i = 0; i < job->present; i++) {
         tutti_member *member = job->members[i];
         job->peer_timeout_ms =
             tutti_stricter_limit(job->peer_timeout_ms, member->claim.peer_timeout_ms);
@@ -171,7 +205,15 @@ static void start_job(tutti_registry *registry, tutti_job *job)
         member->rank = free_seat;
         job->seats[free_seat] = member;
     }
-    memcpy(job->members, job->seats, (size_t)job->size * sizeof(tutti_member *));
+    for (int seat = 0, rank = 0; seat < job->size; seat++) {
+        tutti_member *member = job->seats[seat];
+        if (member) {
+            member->rank = rank;
+            job->members[rank] = job->seats[rank] = member;
+            rank++;
+        }
+    }
+    job->size = job->present;
     job->running = true;
     tutti_log(registry->verbosity, TUTTI_LOG_INFO, "job '%s' started with %d ranks", job->name,
               job->size);
@@ -183,26 +225,25 @@ static void start_job(tutti_registry *registry, tutti_job *job)
     }
 }
 
-/* Fills in a missing world size. False, with the cause, if the claim does not fit the job. */
-static bool claim_fits(const tutti_registry *registry, const tutti_job *job, tutti_member *member,
-                       tutti_cause *cause)
+bool tutti_registry_fits(const tutti_registry *registry, tutti_member *member, tutti_cause *cause)
 {
+    const tutti_job *job = tutti_registry_find(registry, member->claim.job);
     tutti_claim *claim = &member->claim;
     const tutti_member *first = job ? job->members[0] : NULL;
     const tutti_phrase who = tutti_describe_member(member);
     if (claim->world_size == 0)
-        claim->world_size = job ? job->size : registry->world_size;
+        claim->world_size = first ? first->claim.world_size : registry->world_size;
 
     if (first && member->roster && first->roster && strcmp(member->roster, first->roster) != 0)
         *cause = tutti_make_cause(
             TUTTI_ERR_MISMATCH, member->rank,
             "the lists of parties differ: %s has parties=%.300s, %s has parties=%.300s",
             tutti_describe_member(first).text, first->roster, who.text, member->roster);
-    else if (first && claim->world_size != job->size)
+    else if (first && claim->world_size != first->claim.world_size)
         *cause = tutti_make_cause(TUTTI_ERR_MISMATCH, member->rank,
                                   "world sizes differ: %s has world_size=%d, %s has world_size=%d",
-                                  tutti_describe_member(first).text, job->size, who.text,
-                                  claim->world_size);
+                                  tutti_describe_member(first).text, first->claim.world_size,
+                                  who.text, claim->world_size);
     else if (registry->world_size && claim->world_size != registry->world_size)
         *cause = tutti_make_cause(
             TUTTI_ERR_MISMATCH, member->rank,
@@ -221,10 +262,20 @@ static bool claim_fits(const tutti_registry *registry, const tutti_job *job, tut
     return false;
 }
 
-static tutti_member *seat_holder(const tutti_job *job, const tutti_member *member)
+tutti_member *tutti_registry_seat_holder(const tutti_job *job, const tutti_member *member)
 {
-    return member->rank == TUTTI_NO_RANK || member->rank >= job->size ? NULL
-                                                                      : job->seats[member->rank];
+    const tutti_claim *claim = &member->claim;
+    const bool closed_up = job->size < job->members[0]->claim.world_size;
+    if (claim->rank != TUTTI_NO_RANK && !closed_up)
+        return claim->rank < job->size ? job->seats[claim->rank] : NULL;
+    /* One that asks for no rank can only be the restart of a namesake that is away. */
+    for (int i = 0; job->present == job->size && i < job->present; i++) {
+        tutti_member *holder = job->members[i];
+        if (claim->rank != TUTTI_NO_RANK ? holder->claim.rank == claim->rank
+                                         : holder->away && !strcmp(holder->claim.name, claim->name))
+            return holder;
+    }
+    return NULL;
 }
 
 void tutti_registry_join(tutti_registry *registry, tutti_member *member)
@@ -233,17 +284,18 @@ void tutti_registry_join(tutti_registry *registry, tutti_member *member)
     tutti_cause cause;
     member->rank = member->claim.rank;
     member->report.finished = true;
-    if (!claim_fits(registry, job, member, &cause)) {
+    if (!tutti_registry_fits(registry, member, &cause)) {
         refuse_conflict(registry, job, member, &cause);
         return;
     }
-    if (job && (job->running || seat_holder(job, member))) {
+    tutti_member *holder = job ? tutti_registry_seat_holder(job, member) : NULL;
+    if (job && (job->running || holder || job->present == job->size)) {
         member->is_rival = true;
         member->rival_since_ms = registry->clock.now_ms;
         member->next_rival = registry->rivals;
         registry->rivals = member;
-        if (seat_holder(job, member))
-            tutti_registry_ping(registry, seat_holder(job, member));
+        if (holder)
+            tutti_registry_ping(registry, holder);
         return;
     }
     job = job ? job : open_job(registry, &member->claim);
@@ -262,17 +314,19 @@ void tutti_registry_join(tutti_registry *registry, tutti_member *member)
     tutti_log(registry->verbosity, TUTTI_LOG_DEBUG, "job '%s': %s came from %s", job->name,
               tutti_describe_member(member).text, member->claim.origin);
     registry->host->admit(member, registry->limits.peer_timeout_ms);
-    if (job->present == job->size)
-        start_job(registry, job);
+    if (job->present == job->size && !registry->host->can_spare)
+        tutti_registry_start_job(registry, job);
 }
 
 /* A holder that answers was claimed twice. One that does not was restarted: its old run ends. */
 static bool settle_rival(tutti_registry *registry, tutti_member *rival)
 {
     tutti_job *job = tutti_registry_find(registry, rival->claim.job);
-    const tutti_member *holder = job ? seat_holder(job, rival) : NULL;
-    const bool contested = job && (job->running || holder);
-    const bool holder_lives = holder && !holder->pinged;
+    tutti_member *holder = job ? tutti_registry_seat_holder(job, rival) : NULL;
+    const bool contested = job && (job->running || holder || job->present == job->size);
+    const bool is_stranger =
+        holder && holder->claim.certified && strcmp(holder->claim.name, rival->claim.name) != 0;
+    const bool holder_lives = holder && (is_stranger || !(holder->pinged || holder->away));
     if (contested && !holder_lives &&
         registry->clock.now_ms - rival->rival_since_ms < RIVAL_GRACE_MS)
         return false;
@@ -294,8 +348,7 @@ static bool settle_rival(tutti_registry *registry, tutti_member *rival)
         tutti_registry_refuse(registry, rival, &cause);
     } else {
         if (holder)
-            tutti_registry_lose(registry, job->seats[rival->rank],
-                                "it fell silent and was restarted");
+            lose_member(registry, holder, "it fell silent and was restarted", true);
         tutti_registry_join(registry, rival);
     }
     return true;

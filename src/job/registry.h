@@ -21,6 +21,7 @@ struct tutti_member {
     tutti_report report;
     int64_t heard_ms;
     bool pinged; /* and not heard since */
+    bool away;   /* its connection broke, and it may return */
 
     /* A rival claims a seat that is taken, and waits to learn whether the holder lives. */
     bool is_rival;
@@ -37,6 +38,9 @@ struct tutti_job {
     tutti_member **seats;   /* by rank */
     int64_t created_ms, peer_timeout_ms;
     int finalizing;
+
+    bool has_quorum; /* enough are present to start without the rest */
+    int64_t quorum_since_ms;
 
     /* A rank's clock ran out. Its culprit is named once the others have said where they are. */
     tutti_member *stalled;
@@ -64,6 +68,13 @@ typedef struct {
     /* The member's last message: a refusal, or how its job ended. */
     void (*dismiss)(tutti_member *member, const tutti_cause *verdict);
     void (*release)(void *context, tutti_job *job);
+
+    /* The rest may be NULL. A host with the first two starts jobs itself, and its jobs survive the
+     * loss of a member as they assemble, if they can spare it or it was restarted. */
+    bool (*can_spare)(const tutti_member *member);
+    void (*record_departure)(const tutti_member *member, const tutti_cause *why);
+    void (*record_refusal)(const tutti_member *member, const tutti_cause *why);
+    void (*record_end)(void *context, const tutti_job *job, const tutti_cause *outcome);
 } tutti_host;
 
 struct tutti_registry {
@@ -84,6 +95,14 @@ struct tutti_registry {
 
 void tutti_registry_open(tutti_registry *registry, const tutti_host *host, void *context,
                          const tutti_config *config, tutti_outcomes *outcomes);
+/* Fills in a missing world size. False, with the cause, if the claim does not fit its job. */
+bool tutti_registry_fits(const tutti_registry *registry, tutti_member *member, tutti_cause *cause);
+/* Who has the seat that `member` claims, or NULL. */
+tutti_member *tutti_registry_seat_holder(const tutti_job *job, const tutti_member *member);
+/* With those present, whose ranks close up. */
+void tutti_registry_start_job(tutti_registry *registry, tutti_job *job);
+/* From a job that is assembling, which vanishes with its last member. */
+void tutti_registry_unseat(tutti_registry *registry, tutti_member *member);
 void tutti_registry_join(tutti_registry *registry, tutti_member *member);
 void tutti_registry_refuse(tutti_registry *registry, tutti_member *member, const tutti_cause *why);
 /* The member's connection is gone. The registry keeps no pointer to it afterwards. */

@@ -254,8 +254,8 @@ bool tutti_watch_tick(tutti_watch *watch)
 
     if (tutti_silent_too_long(watch->limits.peer_timeout_ms, watch->clock.now_ms - watch->heard_ms))
         tutti_watch_lose_server(
-            watch, tutti_make_phrase("it has been silent for %s, so it is frozen or cut off",
-                                     tutti_describe_duration(watch->limits.peer_timeout_ms).text)
+            watch, tutti_describe_silence(watch->limits.peer_timeout_ms,
+                                          *watch->outage.text ? watch->outage.text : NULL)
                        .text);
     else if (watch->awaiting_verdict && watch->clock.now_ms >= watch->verdict_due_ms)
         tutti_session_fail(session, &watch->fallback);

@@ -15,6 +15,8 @@ typedef struct {
     tutti_phrase server; /* as messages name it */
     int server_rank;     /* the rank whose process holds it, or TUTTI_NO_RANK */
 
+    tutti_phrase outage; /* why the backend is dialling again, or empty */
+
     tutti_awake_clock clock;
     tutti_clocks limits;
     bool admitted;

@@ -66,7 +66,7 @@ static bool dial_tracker(tutti_socket_rank *self)
     const tutti_patience patience = {
         tutti_watch_attempt_deadline(
             &self->watch, self->port_taken.status != TUTTI_OK ? OCCUPANT_ANSWER_MS : DIAL_MS),
-        tutti_session_is_cancelled, session};
+        tutti_session_is_cancelled, session, NULL};
     tutti_address near;
     tutti_address far;
     tutti_status status =

@@ -17,13 +17,42 @@ typedef struct {
     size_t starts[PARTIES + 1];
 } fuzzed_party;
 
+/* A delegate's stream is its party here. */
+static void close_stream(void *party)
+{
+    ((fuzzed_party *)party)->delegate = NULL;
+}
+
+static void cut_off(fuzzed_party *self)
+{
+    if (self->delegate)
+        tutti_forum_lose_stream(self->delegate, "it was cut off");
+}
+
 static void leave(fuzzed_party *self)
 {
-    if (self->delegate) {
-        tutti_forum_drop(self->delegate, "it left");
+    cut_off(self);
+    if (self->party)
         tutti_party_backend.destroy(self->party);
-    }
-    self->delegate = NULL;
+    self->party = NULL;
+}
+
+static void tell_aggregator(fuzzed_party *self, tutti_span message)
+{
+    if (self->delegate)
+        self->delegate = tutti_forum_take_message(self->delegate, message);
+}
+
+static void dial(fuzzed_party *self, tutti_forum *forum)
+{
+    cut_off(self);
+    Tutti__V1__Hello hello = tutti_party_next_hello(self->party);
+    tutti_packet *packet = tutti_pack_note(TUTTI_PARTY_NOTE(HELLO, hello, &hello));
+    self->party->answered = false;
+    self->delegate = tutti_forum_greet(forum, self, &(tutti_applicant){.origin = "fuzz"}, TUTTI_OK);
+    fuzz_require(self->delegate && packet);
+    tell_aggregator(self, (tutti_span){packet->bytes, packet->nbytes});
+    tutti_packet_release(packet);
 }
 
 static void arrive(fuzzed_party *self, tutti_forum *forum, tutti_reader *input)
@@ -31,21 +60,24 @@ static void arrive(fuzzed_party *self, tutti_forum *forum, tutti_reader *input)
     static char job[] = "fuzz";
     static char set[] = "set";
     static char others[] = "b,a";
+    static char off[] = "off";
     leave(self);
     memset(&self->session, 0, sizeof self->session);
     tutti_config *config = &self->session.config;
     self->session.service_bell = self->session.caller_bell = -1;
     config->text[TUTTI_KEY_JOB] = config->text[TUTTI_KEY_ADDRESS] = job;
     config->text[TUTTI_KEY_RANK] = set;
+    config->text[TUTTI_KEY_PROXY] = off;
     config->text[TUTTI_KEY_PARTIES] = fuzz_choice(input, 16) == 15 ? others : NULL;
     config->number[TUTTI_KEY_RANK] = fuzz_choice(input, PARTIES + 1);
     config->number[TUTTI_KEY_WINDOW] = TUTTI_LEAST_WINDOW_BYTES;
     config->number[TUTTI_KEY_INSECURE] = true;
+    config->number[TUTTI_KEY_MIN_PARTIES] = fuzz_choice(input, PARTIES + 1);
+    config->text[TUTTI_KEY_MIN_PARTIES] = config->number[TUTTI_KEY_MIN_PARTIES] ? set : NULL;
     void *party = NULL;
-    self->delegate = tutti_forum_greet(forum, &(tutti_claim){.origin = "fuzz"});
-    fuzz_require(self->delegate && tutti_party_backend.create(&self->session, &party) == TUTTI_OK);
+    fuzz_require(tutti_party_backend.create(&self->session, &party) == TUTTI_OK);
     self->party = party;
-    tutti_party_say_hello(party);
+    dial(self, forum);
 }
 
 /* From the same bytes, parties draw the same call. */
@@ -75,29 +107,34 @@ static void enter_call(fuzzed_party *self, tutti_reader input)
         tutti_party_begin_flight(self->party, call);
 }
 
-/* One packet each way. An index within it may pick a byte to spoil. */
+/* One message each way. An index within the first packet may pick a byte to spoil. */
 static void carry(fuzzed_party *self, size_t spoiled)
 {
+    tutti_batch batch = {0};
     tutti_party_fill_outbox(self->party);
-    if (self->party->outbox.count > 0) {
-        tutti_packet *packet = tutti_outbox_take(&self->party->outbox);
-        if (spoiled < packet->nbytes)
-            packet->bytes[spoiled]++;
-        tutti_forum_take_message(self->delegate, (tutti_span){packet->bytes, packet->nbytes});
-        tutti_packet_release(packet);
+    if (self->delegate && self->party->answered)
+        tutti_line_next_batch(&self->party->line, &batch);
+    for (size_t i = 0; i < batch.count; i++) {
+        if (i == 0 && spoiled < batch.packets[i]->nbytes)
+            batch.packets[i]->bytes[spoiled]++;
+        tell_aggregator(self, (tutti_span){batch.packets[i]->bytes, batch.packets[i]->nbytes});
+        tutti_packet_release(batch.packets[i]);
     }
-    if (self->delegate->outbox.count > 0) {
-        tutti_packet *packet = tutti_outbox_take(&self->delegate->outbox);
-        tutti_party_take_message(self->party, (tutti_span){packet->bytes, packet->nbytes});
-        tutti_packet_release(packet);
+    if (!self->delegate)
+        return;
+    tutti_line_next_batch(&self->delegate->line, &batch);
+    for (size_t i = 0; i < batch.count; i++) {
+        tutti_party_take_message(self->party,
+                                 (tutti_span){batch.packets[i]->bytes, batch.packets[i]->nbytes});
+        tutti_packet_release(batch.packets[i]);
     }
-    tutti_forum_check_outbox(self->delegate);
+    tutti_forum_check_mail(self->delegate, false);
 }
 
 static void act(fuzzed_party *parties, tutti_forum *forum, tutti_reader *input)
 {
     fuzzed_party *self = &parties[fuzz_choice(input, PARTIES)];
-    const unsigned action = fuzz_choice(input, 10);
+    const unsigned action = fuzz_choice(input, 14);
     const tutti_reader piece = action < 4 ? fuzz_piece(input) : (tutti_reader){0};
     if (action == 0)
         for (int i = 0; i < PARTIES; i++)
@@ -105,7 +142,7 @@ static void act(fuzzed_party *parties, tutti_forum *forum, tutti_reader *input)
     else if (action == 1)
         enter_call(self, piece);
     else if (action == 2)
-        tutti_forum_take_message(self->delegate, (tutti_span){piece.at, piece.left});
+        tell_aggregator(self, (tutti_span){piece.at, piece.left});
     else if (action == 3)
         tutti_party_take_message(self->party, (tutti_span){piece.at, piece.left});
     else if (action == 4)
@@ -114,10 +151,16 @@ static void act(fuzzed_party *parties, tutti_forum *forum, tutti_reader *input)
         forum->registry.clock.now_ms += 20 * (int64_t)fuzz_choice(input, 256);
     else if (action == 6)
         carry(self, fuzz_choice(input, 64));
+    else if (action == 7)
+        cut_off(self);
+    else if (action == 8)
+        dial(self, forum);
+    else if (action == 9)
+        tutti_lobby_follow_gate(forum);
     else
         for (int i = 0; i < 4 * PARTIES; i++)
             carry(&parties[i % PARTIES], SIZE_MAX);
-    tutti_registry_tick(&forum->registry);
+    tutti_forum_tick(forum);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes)
@@ -126,11 +169,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes)
     static char names[] = "a,b,c";
     tutti_reader input = {.at = data, .left = nbytes};
     tutti_forum forum = {0};
-    tutti_forum_open(
-        &forum,
-        &(tutti_config){.text = {[TUTTI_KEY_PARTIES] = names},
-                        .number = {[TUTTI_KEY_INSECURE] = true, [TUTTI_KEY_PEER_TIMEOUT] = 4000}},
-        NULL);
+    static tutti_venue venue = {
+        .gate.config = {.text = {[TUTTI_KEY_PARTIES] = names},
+                        .number = {[TUTTI_KEY_INSECURE] = true, [TUTTI_KEY_PEER_TIMEOUT] = 4000}}};
+    fuzz_require(tutti_forum_open(&forum, &venue, close_stream) == TUTTI_OK);
     for (int rank = 0; rank < PARTIES; rank++)
         arrive(&parties[rank], &forum,
                &(tutti_reader){.at = (const uint8_t[]){0, (uint8_t)rank}, .left = 2});
@@ -138,6 +180,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes)
         act(parties, &forum, &input);
     for (int rank = 0; rank < PARTIES; rank++)
         leave(&parties[rank]);
+    char *status;
+    FILE *out = open_memstream(&status, &(size_t){0});
+    tutti_forum_describe(&forum, out);
+    fclose(out);
+    free(status);
+    while (forum.delegates)
+        tutti_forum_drop(forum.delegates, "it is over");
     fuzz_require(!forum.registry.jobs && !forum.delegates && !forum.with_mail);
     return 0;
 }

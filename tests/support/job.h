@@ -95,6 +95,17 @@ enum { ANY_CULPRIT = -2 };
 void job_expect_failure(test_job *job, int rank, expected_failure expected);
 void job_expect_others_to_fail(test_job *job, int except, expected_failure expected);
 
+/* A party or its aggregator has peer_timeout to return, while on sockets a death shows at once. */
+static inline const char *keys_to_notice_a_death(medium over)
+{
+    return over == OVER_FEDERATED ? "peer_timeout=1" : "";
+}
+
+static inline int64_t ms_to_notice_a_death(medium over)
+{
+    return over == OVER_FEDERATED ? 3000 : 1000;
+}
+
 void job_mark(const test_job *job);
 /* Waits, outside the library, until every rank has called this. */
 void job_meet(const test_job *job);

@@ -51,7 +51,7 @@ static tutti_status connect_locally(int fd, const tutti_mesh *mesh, int peer,
     const socklen_t length = tutti_local_address(tutti_site_of(&mesh->roster, peer)->address,
                                                  mesh->roster.seats[peer].port, &local);
     while (connect(fd, (const struct sockaddr *)&local, length) != 0) {
-        if (errno != EAGAIN || tutti_now_ms() >= patience->deadline_ms ||
+        if (errno != EAGAIN || tutti_patience_left_ms(patience) <= 0 ||
             patience->cancelled(patience->context))
             return TUTTI_FAIL_ERRNO("its local socket is out of reach, as between containers");
         tutti_nap_ms(1); /* its backlog is full */
@@ -141,10 +141,10 @@ tutti_status tutti_dial_link(tutti_mesh *mesh, int peer)
 {
     tutti_session *session = mesh->session;
     const int64_t limit_ms = mesh->roster.peer_timeout_ms;
+    tutti_awake_clock clock = {0}; /* the whole job may be suspended meanwhile */
     const tutti_patience patience = {
-        limit_ms ? tutti_now_ms() + (limit_ms > LEAST_PATIENCE_MS ? limit_ms : LEAST_PATIENCE_MS)
-                 : INT64_MAX,
-        tutti_session_is_cancelled, session};
+        limit_ms ? (limit_ms > LEAST_PATIENCE_MS ? limit_ms : LEAST_PATIENCE_MS) : INT64_MAX,
+        tutti_session_is_cancelled, session, &clock};
     const size_t ring_bytes = tutti_ring_bytes_for(mesh, peer);
     log_link_choice(mesh, peer, ring_bytes);
     int error = try_to_dial(mesh, peer, ring_bytes, &patience);

@@ -241,4 +241,5 @@ static void stop_external_tracker(void *state)
     tutti_tracker_stop(state);
 }
 
-const tutti_server_backend tutti_tracker_backend = {start_external_tracker, stop_external_tracker};
+const tutti_server_backend tutti_tracker_backend = {.start = start_external_tracker,
+                                                    .stop = stop_external_tracker};
