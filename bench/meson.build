@@ -6,3 +6,6 @@ executable('limits', 'limits.c', c_args: ['-O3'] + cc.get_supported_arguments('-
 
 tracker_scale = executable('tracker_scale', 'tracker_scale.c', dependencies: internal_dep,
                            build_by_default: false)
+
+executable('once', 'once.c', dependencies: tutti_dep, build_by_default: false)
+executable('delay', 'delay.c', dependencies: internal_dep, build_by_default: false)

@@ -13,7 +13,8 @@ messages = custom_target(input: 'rpc/tutti.proto', output: ['tutti.pb-c.c', 'tut
                          command: [protoc, '--proto_path', meson.current_source_dir() / 'rpc',
                                    '--c_out', '@OUTDIR@', 'tutti.proto'])
 generated_headers += messages[1]
-install_data('rpc/tutti.proto', install_dir: get_option('datadir') / 'tutti')
+install_data('rpc/tutti.proto', 'xgboost/xgboost.proto',
+             install_dir: get_option('datadir') / 'tutti')
 
 grpc_flags = ['-L' + grpc.get_variable('libdir'), '-lgrpc', '-lgpr']
 dependencies += [
@@ -59,6 +60,9 @@ sources += files(
     'server/office.c',
     'server/overview.c',
     'server/sessions.c',
+    'xgboost/request.c',
+    'xgboost/service.c',
+    'xgboost/training.c',
 )
 foreach name : ['check', 'oversee', 'pki', 'throwaway']
     cli_sources += files('../src/cli/' + name + '.c')

@@ -4,9 +4,17 @@
 BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkgconf libgrpc-dev libprotobuf-c-dev
     protobuf-c-compiler libssl-dev)
 
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+refresh_packages() {
+    as_root apt-get update -qq >&2
+}
+
 # need PACKAGE...: installs those of the packages, and of the build's own, that are missing.
 need() {
-    local package missing=() as_root=()
+    local package missing=()
     if ! command -v dpkg-query >/dev/null; then
         echo "This is not Debian, so its equivalents of these must be there: ${BUILD_PACKAGES[*]} $*" >&2
         return
@@ -17,10 +25,9 @@ need() {
         fi
     done
     ((${#missing[@]} > 0)) || return 0
-    ((EUID == 0)) || as_root=(sudo)
     echo "Installing ${missing[*]}" >&2
-    "${as_root[@]}" apt-get update -qq >&2
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    refresh_packages
+    as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 

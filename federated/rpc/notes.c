@@ -4,19 +4,24 @@
 
 enum { NOTES_FIELD_TAG = 1 << 3 | 2, LONGEST_LENGTH_BYTES = 4 };
 
+size_t tutti_pack_field_head(uint8_t tag, size_t length, uint8_t *out)
+{
+    uint8_t *at = out;
+    *at++ = tag;
+    for (; length >= 0x80; length >>= 7)
+        *at++ = (uint8_t)(length | 0x80);
+    *at++ = (uint8_t)length;
+    return (size_t)(at - out);
+}
+
 tutti_packet *tutti_pack_note(const ProtobufCMessage *note)
 {
     const size_t nbytes = protobuf_c_message_get_packed_size(note);
     tutti_packet *packet = tutti_packet_new(1 + LONGEST_LENGTH_BYTES + nbytes);
     if (!packet)
         return NULL;
-    uint8_t *at = packet->bytes;
-    *at++ = NOTES_FIELD_TAG;
-    size_t length = nbytes;
-    for (; length >= 0x80; length >>= 7)
-        *at++ = (uint8_t)(length | 0x80);
-    *at++ = (uint8_t)length;
-    packet->nbytes = (size_t)(at - packet->bytes) + protobuf_c_message_pack(note, at);
+    const size_t head = tutti_pack_field_head(NOTES_FIELD_TAG, nbytes, packet->bytes);
+    packet->nbytes = head + protobuf_c_message_pack(note, packet->bytes + head);
     return packet;
 }
 

@@ -31,6 +31,9 @@ typedef Tutti__V1__AggregatorNote tutti_aggregator_note;
                               {.field = (value)}}                                                  \
           .base)
 
+/* Writes what comes before `length` bytes in a protobuf field, and returns its size. */
+size_t tutti_pack_field_head(uint8_t tag, size_t length, uint8_t *out);
+
 /* Packets laid end to end make a valid message. NULL if out of memory. */
 tutti_packet *tutti_pack_note(const ProtobufCMessage *note);
 void tutti_post_note(tutti_outbox *outbox, const ProtobufCMessage *note);

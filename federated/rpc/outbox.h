@@ -11,7 +11,7 @@
 typedef struct {
     atomic_int references;
     size_t nbytes;
-    uint8_t bytes[];
+    _Alignas(max_align_t) uint8_t bytes[];
 } tutti_packet;
 
 tutti_packet *tutti_packet_new(size_t nbytes);

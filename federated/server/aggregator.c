@@ -46,9 +46,11 @@ static void reload_changed_files(aggregator *self)
 {
     tutti_gate *gate = &self->venue.gate;
     const bool config = took_reload(self, "config", tutti_gate_reload_config(gate));
-    if (took_reload(self, "certificate", tutti_gate_reload_identity(gate)))
+    const bool identity = took_reload(self, "certificate", tutti_gate_reload_identity(gate));
+    const bool crl = took_reload(self, "revocation list", tutti_gate_reload_crl(gate));
+    if (identity)
         tutti_rpc_present(self->rpc, &gate->identity);
-    if (took_reload(self, "revocation list", tutti_gate_reload_crl(gate)) || config)
+    if (config || identity || crl)
         self->protocol->review(self->state);
     self->reloaded_ms = tutti_now_ms();
 }
@@ -160,7 +162,9 @@ static tutti_status start_aggregator(const tutti_config *config, tutti_outcomes 
     tutti_endpoint at;
     tutti_parse_endpoint(config->text[TUTTI_KEY_LISTEN], &at);
     venue->outcomes = outcomes;
-    self->protocol = &tutti_session_protocol;
+    self->protocol = strcmp(config->text[TUTTI_KEY_PROTOCOL], "xgboost") != 0
+                         ? &tutti_session_protocol
+                         : &tutti_xgboost_protocol;
     self->last_words = "the aggregator was stopped";
     self->reminded_ms = tutti_now_ms();
     TUTTI_TRY(tutti_gate_open(&venue->gate, config));

@@ -1,7 +1,6 @@
 /* Combines and forwards chunks as they arrive, and returns credit for them. */
 #include "federated/server/exchange.h"
 
-#include "reduce/order.h"
 #include "reduce/reduce.h"
 
 #include <stdlib.h>
@@ -128,20 +127,10 @@ static void combine_oldest_arrivals(const tutti_job *job, size_t nbytes)
     const tutti_exchange *exchange = job->state;
     const tutti_kernel kernel =
         tutti_best_kernels()->combine[exchange->call.type][exchange->call.op];
-    const tutti_order order = tutti_order_of(job->size);
     uint8_t **partials = exchange->partials;
-    for (int rank = 0; rank < job->size; rank++) {
-        uint8_t *data = tutti_delegate_at(job, rank)->input.oldest->data;
-        const int leaf = tutti_leaf_of_rank(order, rank);
-        if (rank == tutti_first_rank_of_leaf(order, leaf))
-            partials[leaf] = data;
-        else
-            tutti_combine(kernel, partials[leaf], partials[leaf], data, nbytes);
-    }
-    for (int distance = 1; distance < order.leaves; distance *= 2)
-        for (int leaf = 0; leaf < order.leaves; leaf += 2 * distance)
-            tutti_combine(kernel, partials[leaf], partials[leaf], partials[leaf + distance],
-                          nbytes);
+    for (int rank = 0; rank < job->size; rank++)
+        partials[rank] = tutti_delegate_at(job, rank)->input.oldest->data;
+    tutti_combine_in_order(kernel, partials, job->size, nbytes);
     tutti_finish_reduction(exchange->call.type, exchange->call.op, partials[0], nbytes, job->size);
 }
 

@@ -11,7 +11,7 @@ typedef struct {
     tutti_call_record record; /* of the call that was last agreed */
     tutti_collective call;
     bool credit_is_held; /* some party reads too slowly */
-    uint8_t **partials;  /* by leaf of the reduction order */
+    uint8_t **partials;  /* by rank */
     size_t starts[];
 } tutti_exchange;
 

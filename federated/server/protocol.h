@@ -38,7 +38,7 @@ typedef struct {
     void (*close)(void *state);
 } tutti_protocol;
 
-extern const tutti_protocol tutti_session_protocol;
+extern const tutti_protocol tutti_session_protocol, tutti_xgboost_protocol;
 
 /* Who is at the other end of a stream. The caller frees its path whether or not this succeeds. */
 TUTTI_MUST_USE tutti_status tutti_identify_caller(const tutti_gate *gate,

@@ -62,6 +62,7 @@ const cli_command serve_command = {
     "  crl=FILE                    revoked certificates\n"
     "  audit=FILE                  append a JSON line for each event\n"
     "  metrics=HOST:PORT           serve Prometheus metrics at /metrics\n"
+    "  protocol=xgboost            serve XGBoost's federated clients\n"
     "  backend=socket              be a tracker, for ranks with tracker=external\n"
     "  config=FILE                 read keys from a file\n"
     "\n"

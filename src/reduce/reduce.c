@@ -1,5 +1,7 @@
 #include "reduce/reduce.h"
 
+#include "reduce/order.h"
+
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -50,6 +52,21 @@ void tutti_combine(tutti_kernel kernel, void *out, const void *a, const void *b,
     kernel(out, a, b, nbytes);
     if (float_rules_differ(rules))
         set_float_rules(rules);
+}
+
+void tutti_combine_in_order(tutti_kernel kernel, uint8_t *const *inputs, int ranks, size_t nbytes)
+{
+    const tutti_order order = tutti_order_of(ranks);
+    for (int rank = 1; rank < ranks; rank++)
+        if (tutti_leaf_of_rank(order, rank) == tutti_leaf_of_rank(order, rank - 1))
+            tutti_combine(kernel, inputs[rank - 1], inputs[rank - 1], inputs[rank], nbytes);
+    for (int distance = 1; distance < order.leaves; distance *= 2) {
+        for (int leaf = 0; leaf < order.leaves; leaf += 2 * distance) {
+            uint8_t *left = inputs[tutti_first_rank_of_leaf(order, leaf)];
+            tutti_combine(kernel, left, left,
+                          inputs[tutti_first_rank_of_leaf(order, leaf + distance)], nbytes);
+        }
+    }
 }
 
 void tutti_finish_reduction(tutti_type type, tutti_op op, void *data, size_t nbytes, int ranks)

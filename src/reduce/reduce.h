@@ -6,6 +6,7 @@
 #include "tutti.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
 
 enum { TUTTI_TYPES = TUTTI_F64 + 1, TUTTI_OPS = TUTTI_BXOR + 1, TUTTI_WIDEST_ELEMENT = 8 };
@@ -29,6 +30,8 @@ const tutti_kernel_set *tutti_best_kernels(void);
 /* Run a kernel under default floating-point rules, whatever rounding, flushing or traps the host
  * has chosen for this thread. */
 void tutti_combine(tutti_kernel kernel, void *out, const void *a, const void *b, size_t nbytes);
+/* Combines one input for each rank into the first, in the one order. Overwrites the others. */
+void tutti_combine_in_order(tutti_kernel kernel, uint8_t *const *inputs, int ranks, size_t nbytes);
 /* The last step of a reduction over `ranks` ranks, on fully combined data: AVG's division. */
 void tutti_finish_reduction(tutti_type type, tutti_op op, void *data, size_t nbytes, int ranks);
 

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Fetches into build/tools the outside programs that tests and benchmarks meet. Debian's servers are
+# unpacked and not installed, so that none of them is started.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source packaging/need.sh
+
+need python3-venv
+mkdir -p build/tools
+cd build/tools
+if [[ ! -e python.done ]]; then
+    /usr/bin/python3 -m venv python
+    # XGBoost's other dependency is NCCL, which only its GPU code loads.
+    python/bin/pip install --quiet --no-compile --no-deps xgboost==3.2.0
+    python/bin/pip install --quiet --no-compile --no-warn-conflicts numpy scipy \
+        grpcio==1.66.2 grpcio-health-checking==1.66.2 grpcio-tools==1.66.2
+    touch python.done
+fi
+if [[ ! -e debian.done ]] && command -v apt-get >/dev/null; then
+    servers=(nginx libnginx-mod-stream prometheus tinyproxy-bin)
+    if ! apt-get download -qq "${servers[@]}" 2>/dev/null; then
+        refresh_packages
+        apt-get download -qq "${servers[@]}"
+    fi
+    for package in ./*.deb; do
+        dpkg-deb --extract "$package" .
+        rm "$package"
+    done
+    touch debian.done
+fi
