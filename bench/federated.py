@@ -106,7 +106,9 @@ def build_xgboost_driver() -> str:
     library = next(BUILD.glob("tools/python/lib/*/site-packages/xgboost/lib/libxgboost.so"))
     driver = str(BUILD / "bench/driver_xgboost")
     sources = [str(SOURCES / "driver.c"), str(SOURCES / "peer_xgboost.c"), str(library)]
-    output_of(["cc", "-O2", "-D_GNU_SOURCE", *sources, f"-Wl,-rpath,{library.parent}", "-o", driver])
+    output_of(
+        ["cc", "-O2", "-D_GNU_SOURCE", *sources, f"-Wl,-rpath,{library.parent}", "-o", driver]
+    )
     return driver
 
 
@@ -129,7 +131,9 @@ def compare_with_xgboost(consortium: Consortium, rounds: int) -> None:
             (THEIRS, consortium.their_server()),
         ):
             with listening(server) as listener:
-                case.add(name, run_parties([*XGBOOST, "train"], consortium.settings(listener.port, 2)))
+                case.add(
+                    name, run_parties([*XGBOOST, "train"], consortium.settings(listener.port, 2))
+                )
 
     times = case.samples["allreduce"]
     rows = [["2 parties, µs", *map(report.size_name, SIZES), "mean", "server's peak"]]

@@ -41,6 +41,7 @@ sources += files(
     'pki/issue.c',
     'rpc/channels.c',
     'rpc/line.c',
+    'rpc/message.c',
     'rpc/notes.c',
     'rpc/outbox.c',
     'rpc/route.c',

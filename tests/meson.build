@@ -51,7 +51,12 @@ test('tracker_scale', tracker_scale, args: '10000', is_parallel: false, timeout:
 python = find_program('python3', required: get_option('tests'))
 # A program built without a sanitizer cannot link a library built with one.
 programs = ['cli', 'regression'] + (get_option('b_sanitize') == 'none' ? ['packaging'] : [])
+steered = [cli, logistic_regression]
+if federated
+    programs += ['identity', 'operation', 'pki', 'xgboost']
+    steered += executable('puppet', 'support/puppet.c', dependencies: tutti_dep)
+endif
 foreach name : python.found() ? programs : []
     test(name, python, args: ['-B', files('test_' + name + '.py')], is_parallel: false, timeout: 300,
-         env: {'TUTTI_BUILD': meson.project_build_root()}, depends: [cli, logistic_regression])
+         env: {'TUTTI_BUILD': meson.project_build_root()}, depends: steered)
 endforeach

@@ -243,8 +243,11 @@ START_TEST(a_party_is_sent_its_own_block_and_no_other)
     raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_START);
     raw_call(&raw, (tutti_signature){
                        .kind = TUTTI_CALL_SCATTER, .count = 4, .type_and_op = TUTTI_U8 << 4});
-    const Tutti__V1__Chunk *chunk = raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK)->chunk;
-    ck_assert(chunk->data.len == 4 && !memcmp(chunk->data.data, "bbbb", 4));
+    uint8_t block[4];
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK);
+    ck_assert_uint_eq(tutti_message_bytes(&raw.data), sizeof block);
+    tutti_message_copy(&raw.data, block);
+    ck_assert_mem_eq(block, "bbbb", sizeof block);
     raw_call(&raw, (tutti_signature){.kind = TUTTI_CALL_FINALIZE});
     raw_verdict(&raw, TUTTI_OK);
     job_close(&job);

@@ -126,9 +126,11 @@ static tutti_status await_check_answer(party_check *check)
                                                     event.text.text);
     }
     tutti_status status = TUTTI_OK;
-    while (status == TUTTI_OK && event.message.nbytes > 0) {
+    while (status == TUTTI_OK && tutti_message_bytes(&event.message) > 0) {
         ProtobufCMessage *note;
-        status = tutti_next_note(&event.message, &tutti__v1__aggregator_note__descriptor, &note);
+        tutti_message data;
+        status =
+            tutti_next_note(&event.message, &tutti__v1__aggregator_note__descriptor, &note, &data);
         if (status == TUTTI_OK)
             status = take_check_note(check, (const tutti_aggregator_note *)note);
         tutti_free_note(note);

@@ -14,13 +14,16 @@ Tutti__V1__Hello tutti_party_next_hello(tutti_party *party)
     return hello;
 }
 
-void tutti_party_send_report(void *party, const tutti_report *report)
+void tutti_party_send_report(void *context, const tutti_report *report)
 {
+    tutti_party *party = context;
+    if (party->reports_out++ == 0)
+        party->report_sent_ns = tutti_now_ns();
     Tutti__V1__Record last = tutti_record_to_wire(&report->last);
     Tutti__V1__Report note = TUTTI__V1__REPORT__INIT;
     note.last = &last;
     note.finished = report->finished;
-    tutti_post_note(&((tutti_party *)party)->line.outbox, TUTTI_PARTY_NOTE(REPORT, report, &note));
+    tutti_post_note(&party->line.outbox, TUTTI_PARTY_NOTE(REPORT, report, &note));
 }
 
 void tutti_party_send_remark(void *party, const tutti_remark *remark)
@@ -47,6 +50,7 @@ static tutti_status take_welcome(tutti_party *party, const Tutti__V1__Welcome *w
     party->aggregator_id = welcome->aggregator_id;
     party->resumable = welcome->resumable;
     accept_clocks(party, welcome->peer_timeout_ms, welcome->timeout_ms);
+    tutti_watch_report_now(&party->watch);
     return TUTTI_OK;
 }
 
@@ -123,7 +127,17 @@ static void take_verdict(tutti_party *party, const Tutti__V1__Verdict *verdict)
     tutti_watch_take_verdict(&party->watch, &cause);
 }
 
-static tutti_status take_aggregator_note(tutti_party *party, const tutti_aggregator_note *note)
+static void take_pulse(tutti_party *party, const Tutti__V1__Pulse *pulse)
+{
+    if (pulse->wants_report)
+        tutti_watch_report_now(&party->watch);
+    else if (party->reports_out > 0 && --party->reports_out == 0)
+        party->round_trip_ns =
+            tutti_stricter_limit(party->round_trip_ns, tutti_now_ns() - party->report_sent_ns);
+}
+
+static tutti_status take_aggregator_note(tutti_party *party, const tutti_aggregator_note *note,
+                                         const tutti_message *data)
 {
     char text[TUTTI_MESSAGE_BYTES];
     switch (note->body_case) {
@@ -132,10 +146,9 @@ static tutti_status take_aggregator_note(tutti_party *party, const tutti_aggrega
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_START:
         return take_start(party, note->start);
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK:
-        return tutti_party_take_chunk(party, note->chunk);
+        return tutti_party_take_chunk(party, note->chunk, data);
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_PULSE:
-        if (note->pulse->wants_report)
-            tutti_watch_report_now(&party->watch);
+        take_pulse(party, note->pulse);
         break;
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_NOTICE:
         tutti_text_from_wire(note->notice, text, sizeof text);
@@ -163,35 +176,35 @@ static tutti_status take_ack(tutti_party *party, uint64_t total)
         return tutti_line_take_ack(&party->line, total);
     TUTTI_TRY(tutti_line_resume(&party->line, total));
     party->answered = true;
+    party->round_trip_ns = 0;
     *party->watch.outage.text = '\0';
     return TUTTI_OK;
 }
 
 static tutti_status count_aggregator_note(tutti_party *party, const tutti_aggregator_note *note,
-                                          size_t nbytes)
+                                          const tutti_message *data)
 {
     if (note->body_case == TUTTI__V1__AGGREGATOR_NOTE__BODY_ACK)
         return take_ack(party, note->ack);
     if (!party->answered && note->body_case != TUTTI__V1__AGGREGATOR_NOTE__BODY_VERDICT)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a message out of turn");
-    tutti_line_count(&party->line, nbytes);
+    tutti_line_count(&party->line, tutti_message_bytes(data));
     party->line.owes_ack |=
-        party->names && party->line.unconfirmed_bytes >= party->window_bytes / 8;
-    return take_aggregator_note(party, note);
+        party->names && party->line.unconfirmed_bytes >= tutti_window_step(party->window_bytes);
+    return take_aggregator_note(party, note, data);
 }
 
-void tutti_party_take_message(tutti_party *party, tutti_span message)
+void tutti_party_take_message(tutti_party *party, tutti_message message)
 {
     if (party->watch.admitted)
         tutti_watch_hear(&party->watch);
-    while (message.nbytes > 0 && !tutti_watch_is_over(&party->watch)) {
+    while (tutti_message_bytes(&message) > 0 && !tutti_watch_is_over(&party->watch)) {
         ProtobufCMessage *note;
-        const size_t before = message.nbytes;
+        tutti_message data;
         tutti_status status =
-            tutti_next_note(&message, &tutti__v1__aggregator_note__descriptor, &note);
+            tutti_next_note(&message, &tutti__v1__aggregator_note__descriptor, &note, &data);
         if (status == TUTTI_OK)
-            status = count_aggregator_note(party, (const tutti_aggregator_note *)note,
-                                           before - message.nbytes);
+            status = count_aggregator_note(party, (const tutti_aggregator_note *)note, &data);
         tutti_free_note(note);
         if (status == TUTTI_ERR_PEER)
             tutti_watch_lose_server(&party->watch, tutti_last_error());

@@ -35,12 +35,24 @@ static void post_next_chunk(tutti_party *party)
     chunk.hash = flight->record.hash;
     chunk.peer = (uint32_t)flight->upload.peer;
     chunk.offset = flight->upload.offset;
-    chunk.data = (ProtobufCBinaryData){
-        flight->upload.nbytes,
-        tutti_offset(flight->call->send, tutti_upload_position(&flight->upload))};
-    tutti_post_note(&party->line.outbox, TUTTI_PARTY_NOTE(CHUNK, chunk, &chunk));
+    tutti_packet *packet = tutti_chunk_packet_new(flight->upload.nbytes);
+    if (packet) {
+        tutti_copy(packet->bytes, flight->call->send + tutti_upload_position(&flight->upload),
+                   packet->nbytes);
+        tutti_wrap_chunk(packet, &chunk);
+    }
+    tutti_outbox_add(&party->line.outbox, packet);
+    tutti_packet_release(packet);
     tutti_upload_advance(&flight->upload);
     tutti_history_note_progress(&party->session->history);
+}
+
+/* More in flight than the link holds would only fill memory and empty caches. */
+static size_t pace_of_party(const tutti_party *party)
+{
+    const size_t bytes_per_us = 400;
+    const size_t enough = (size_t)party->round_trip_ns / 1000 * bytes_per_us;
+    return tutti_min_size(party->window_bytes, tutti_max_size(enough, TUTTI_LEAST_PACE_BYTES));
 }
 
 void tutti_party_fill_outbox(tutti_party *party)
@@ -49,7 +61,7 @@ void tutti_party_fill_outbox(tutti_party *party)
     const tutti_upload *upload = &flight->upload;
     while (flight->call && upload->nbytes > 0 &&
            party->line.outbox.unwritten_bytes < party->chunk_bytes && !party->line.outbox.starved &&
-           upload->sent + upload->nbytes <= flight->credit + party->window_bytes)
+           upload->sent + upload->nbytes <= flight->credit + pace_of_party(party))
         post_next_chunk(party);
     if (flight->call && flight->agreed && flight->due_bytes == 0 && upload->sent == upload->total &&
         !party->line.outbox.starved) {
@@ -71,9 +83,11 @@ static bool concerns_flight(const tutti_flight *flight, uint64_t number)
     return flight->call && flight->record.number == number;
 }
 
-tutti_status tutti_party_take_chunk(tutti_party *party, const Tutti__V1__Chunk *chunk)
+tutti_status tutti_party_take_chunk(tutti_party *party, const Tutti__V1__Chunk *chunk,
+                                    const tutti_message *data)
 {
     tutti_flight *flight = &party->flight;
+    const size_t nbytes = tutti_message_bytes(data);
     const int size = party->session->size;
     if (!concerns_flight(flight, chunk->number) || chunk->hash != flight->record.hash ||
         chunk->peer >= (uint32_t)size)
@@ -81,12 +95,11 @@ tutti_status tutti_party_take_chunk(tutti_party *party, const Tutti__V1__Chunk *
     const tutti_range block =
         tutti_due_from(flight->call, party->session->rank, size, (int)chunk->peer);
     size_t *received = &party->received[chunk->peer];
-    if (chunk->offset != *received || chunk->data.len == 0 ||
-        chunk->data.len > tutti_range_bytes(block) - *received)
+    if (chunk->offset != *received || nbytes == 0 || nbytes > tutti_range_bytes(block) - *received)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent data that this party is not due");
-    memcpy(flight->call->recv + block.start + *received, chunk->data.data, chunk->data.len);
-    *received += chunk->data.len;
-    flight->due_bytes -= chunk->data.len;
+    tutti_message_copy(data, flight->call->recv + block.start + *received);
+    *received += nbytes;
+    flight->due_bytes -= nbytes;
     flight->agreed = true;
     tutti_history_note_progress(&party->session->history);
     return TUTTI_OK;

@@ -27,6 +27,10 @@ typedef struct {
     int64_t peer_timeout_ms; /* the strictest that is known */
     bool resumable, has_verdict;
 
+    /* A report and its pulse time the link, so that no more is in flight than it needs. */
+    int reports_out;
+    int64_t report_sent_ns, round_trip_ns; /* the shortest on this stream; 0 if unknown */
+
     /* Set before the job starts. */
     char **names;
     size_t chunk_bytes, window_bytes;
@@ -52,7 +56,8 @@ void tutti_party_fill_outbox(tutti_party *party);
 /* The same, then writes. */
 void tutti_party_pump(tutti_party *party);
 TUTTI_MUST_USE tutti_status tutti_party_take_chunk(tutti_party *party,
-                                                   const Tutti__V1__Chunk *chunk);
+                                                   const Tutti__V1__Chunk *chunk,
+                                                   const tutti_message *data);
 void tutti_party_take_credit(tutti_party *party, const Tutti__V1__Credit *credit);
 void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agreed);
 
@@ -61,6 +66,6 @@ void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agr
 Tutti__V1__Hello tutti_party_next_hello(tutti_party *party);
 void tutti_party_send_report(void *party, const tutti_report *report);
 void tutti_party_send_remark(void *party, const tutti_remark *remark);
-void tutti_party_take_message(tutti_party *party, tutti_span message);
+void tutti_party_take_message(tutti_party *party, tutti_message message);
 
 #endif

@@ -101,8 +101,8 @@ static tutti_status probe_with_identity(SSL *tls, const tutti_passage *passage, 
     if (result == PROBE_SILENCE)
         return TUTTI_FAIL(TUTTI_ERR_NETWORK, "it takes the connection, but does not answer");
     if (!server)
-        return TUTTI_FAIL(TUTTI_ERR_NETWORK,
-                          "it hangs up before the TLS handshake; a tracker needs backend=socket");
+        return TUTTI_FAIL(TUTTI_ERR_NETWORK, "it hangs up before the TLS handshake, as a tracker "
+                                             "does, or a load balancer whose aggregator is down");
     return blame_own_certificate(config, &passage->identity);
 }
 

@@ -178,23 +178,24 @@ tutti_endpoint tutti_stream_peer_address(const tutti_stream *stream)
     return from;
 }
 
-static tutti_span find_auth_property(const grpc_auth_context *context, const char *name)
+static tutti_message find_auth_property(const grpc_auth_context *context, const char *name)
 {
     grpc_auth_property_iterator all = grpc_auth_context_find_properties_by_name(context, name);
     const grpc_auth_property *found = grpc_auth_property_iterator_next(&all);
-    return found ? (tutti_span){(const uint8_t *)found->value, found->value_length}
-                 : (tutti_span){(const uint8_t *)"", 0};
+    return found ? tutti_message_in((const uint8_t *)found->value, found->value_length)
+                 : tutti_message_in(NULL, 0);
 }
 
 tutti_status tutti_stream_peer_certificates(const tutti_stream *stream, char **pem)
 {
     grpc_auth_context *context = grpc_call_auth_context(stream->call);
-    const tutti_span own = find_auth_property(context, GRPC_X509_PEM_CERT_PROPERTY_NAME);
-    const tutti_span others = find_auth_property(context, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME);
-    if ((*pem = malloc(own.nbytes + others.nbytes + 1))) {
-        memcpy(*pem, own.bytes, own.nbytes);
-        memcpy(*pem + own.nbytes, others.bytes, others.nbytes);
-        (*pem)[own.nbytes + others.nbytes] = '\0';
+    const tutti_message own = find_auth_property(context, GRPC_X509_PEM_CERT_PROPERTY_NAME);
+    const tutti_message others =
+        find_auth_property(context, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME);
+    if ((*pem = malloc(own.end + others.end + 1))) {
+        tutti_message_copy(&own, (uint8_t *)*pem);
+        tutti_message_copy(&others, (uint8_t *)*pem + own.end);
+        (*pem)[own.end + others.end] = '\0';
     }
     grpc_auth_context_release(context);
     return *pem ? TUTTI_OK : TUTTI_OUT_OF_MEMORY();

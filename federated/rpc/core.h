@@ -37,6 +37,12 @@ struct tutti_stream {
     int cancelled;
 };
 
+/* The last event's message, and the slice in it that was last read from. */
+typedef struct {
+    grpc_byte_buffer *buffer;
+    size_t slice, slice_start;
+} tutti_inbox;
+
 struct tutti_rpc {
     grpc_completion_queue *queue;
     grpc_server *server;
@@ -44,7 +50,7 @@ struct tutti_rpc {
     bool listening, accepting, server_is_down;
     tutti_step_tag shutdown;
     tutti_rpc *next_set_aside;
-    uint8_t *inbox; /* of TUTTI_MOST_MESSAGE_BYTES */
+    tutti_inbox inbox;
 
     /* gRPC's threads come for this at each handshake. */
     _Atomic(struct grpc_ssl_server_certificate_config *) next_certificate;

@@ -19,10 +19,10 @@ typedef struct {
     bool owes_ack; /* even if there is nothing else to write */
 } tutti_line;
 
-static inline void tutti_line_count(tutti_line *line, size_t note_bytes)
+static inline void tutti_line_count(tutti_line *line, size_t data_bytes)
 {
     line->received++;
-    line->unconfirmed_bytes += note_bytes;
+    line->unconfirmed_bytes += data_bytes;
 }
 
 TUTTI_MUST_USE tutti_status tutti_line_take_ack(tutti_line *line, uint64_t total);

@@ -2,6 +2,7 @@
 #ifndef TUTTI_FEDERATED_RPC_NOTES_H
 #define TUTTI_FEDERATED_RPC_NOTES_H
 
+#include "federated/rpc/message.h"
 #include "federated/rpc/outbox.h"
 #include "job/messages.h"
 #include "tutti.pb-c.h"
@@ -11,6 +12,7 @@ enum {
     TUTTI_NEWEST_PROTOCOL = 1,
     TUTTI_LARGEST_CHUNK_BYTES = 256 * 1024,
     TUTTI_MOST_MESSAGE_BYTES = 2 << 20,
+    TUTTI_LEAST_PACE_BYTES = 2 << 20,
     TUTTI_SECRET_BYTES = 32
 };
 
@@ -31,23 +33,21 @@ typedef Tutti__V1__AggregatorNote tutti_aggregator_note;
                               {.field = (value)}}                                                  \
           .base)
 
-/* Writes what comes before `length` bytes in a protobuf field, and returns its size. */
-size_t tutti_pack_field_head(uint8_t tag, size_t length, uint8_t *out);
-
 /* Packets laid end to end make a valid message. NULL if out of memory. */
 tutti_packet *tutti_pack_note(const ProtobufCMessage *note);
 void tutti_post_note(tutti_outbox *outbox, const ProtobufCMessage *note);
 
-typedef struct {
-    const uint8_t *bytes;
-    size_t nbytes;
-} tutti_span;
+/* Room for a chunk's data, at `bytes`, which tutti_wrap_chunk turns into a note where it lies. */
+tutti_packet *tutti_chunk_packet_new(size_t nbytes);
+/* `chunk` has all but its data. */
+void tutti_wrap_chunk(tutti_packet *packet, const Tutti__V1__Chunk *chunk);
 
 /* Takes the first note off `message`. Notes are unpacked one at a time, so that a message full of
- * tiny ones does not swell in memory. The caller frees *note with tutti_free_note. */
-TUTTI_MUST_USE tutti_status tutti_next_note(tutti_span *message,
+ * tiny ones does not swell in memory. A chunk's data stays where it is, as *data. The caller frees
+ * *note with tutti_free_note. */
+TUTTI_MUST_USE tutti_status tutti_next_note(tutti_message *message,
                                             const ProtobufCMessageDescriptor *kind,
-                                            ProtobufCMessage **note);
+                                            ProtobufCMessage **note, tutti_message *data);
 void tutti_free_note(ProtobufCMessage *note);
 
 Tutti__V1__Record tutti_record_to_wire(const tutti_call_record *record);
@@ -57,6 +57,12 @@ bool tutti_record_from_wire(const Tutti__V1__Record *wire, tutti_call_record *re
 ProtobufCBinaryData tutti_text_to_wire(const char *text);
 /* Cuts what does not fit. */
 void tutti_text_from_wire(ProtobufCBinaryData wire, char *text, size_t capacity);
+
+/* Credit and acknowledgements are sent in steps of this. */
+static inline size_t tutti_window_step(size_t window_bytes)
+{
+    return tutti_min_size(window_bytes / 8, TUTTI_LEAST_PACE_BYTES / 4);
+}
 
 static inline int64_t tutti_duration_from_wire(uint64_t ms)
 {

@@ -8,6 +8,7 @@ tutti_packet *tutti_packet_new(size_t nbytes)
     if (packet) {
         atomic_init(&packet->references, 1);
         packet->nbytes = nbytes;
+        packet->bytes = packet->room;
     }
     return packet;
 }

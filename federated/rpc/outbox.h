@@ -11,7 +11,8 @@
 typedef struct {
     atomic_int references;
     size_t nbytes;
-    _Alignas(max_align_t) uint8_t bytes[];
+    uint8_t *bytes; /* within `room`, and at first its start */
+    _Alignas(max_align_t) uint8_t room[];
 } tutti_packet;
 
 tutti_packet *tutti_packet_new(size_t nbytes);

@@ -9,15 +9,12 @@ enum { LAST_WORDS_MS = 300 };
 
 tutti_status tutti_rpc_open(tutti_verbosity verbosity, tutti_rpc **rpc)
 {
-    uint8_t *inbox = malloc(TUTTI_MOST_MESSAGE_BYTES);
-    *rpc = inbox ? calloc(1, sizeof **rpc) : NULL;
-    if (!*rpc) {
-        free(inbox);
+    *rpc = calloc(1, sizeof **rpc);
+    if (!*rpc)
         return TUTTI_OUT_OF_MEMORY();
-    }
     tutti_divert_grpc_log(verbosity);
     grpc_init();
-    (*rpc)->inbox = inbox;
+
     (*rpc)->queue = grpc_completion_queue_create_for_next(NULL);
     return TUTTI_OK;
 }
@@ -62,9 +59,10 @@ static void free_or_set_aside(tutti_rpc *rpc, int patience_ms)
            GRPC_QUEUE_SHUTDOWN)
         ;
     grpc_completion_queue_destroy(rpc->queue);
+    grpc_byte_buffer_destroy(rpc->inbox.buffer);
     tutti_rpc_withdraw_certificate(rpc);
     grpc_shutdown_blocking();
-    free(rpc->inbox);
+
     free(rpc);
 }
 

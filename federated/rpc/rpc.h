@@ -58,9 +58,9 @@ typedef struct {
     tutti_event_kind kind;
     tutti_stream *stream;
     void *owner;
-    tutti_span message; /* valid until the next event */
-    bool unimplemented; /* it ended because the server has no such method */
-    tutti_phrase text;  /* the method that was called, or how the stream ended */
+    tutti_message message; /* valid until the next event */
+    bool unimplemented;    /* it ended because the server has no such method */
+    tutti_phrase text;     /* the method that was called, or how the stream ended */
 } tutti_event;
 
 tutti_completion tutti_rpc_wait(tutti_rpc *rpc, int wait_ms);
@@ -68,15 +68,12 @@ void tutti_rpc_interpret(tutti_rpc *rpc, tutti_completion completion, tutti_even
 
 /* A server answers TUTTI_EVENT_OPENED with one of these two, or with tutti_stream_finish. */
 void tutti_stream_accept(tutti_stream *stream, void *owner);
-/* For a call of one request and one reply. The request's event has no `message`. */
+/* For a call of one request and one reply. */
 void tutti_stream_accept_unary(tutti_stream *stream, void *owner);
 void tutti_stream_set_owner(tutti_stream *stream, void *owner);
 
-size_t tutti_stream_request_bytes(const tutti_stream *stream);
-/* Copies the request's bytes from `start` on, as many as are there. */
-void tutti_stream_read_request(const tutti_stream *stream, size_t start, uint8_t *to,
-                               size_t nbytes);
-void tutti_stream_forget_request(tutti_stream *stream);
+/* Frees the last event's message now. */
+void tutti_stream_forget_message(tutti_stream *stream);
 
 tutti_endpoint tutti_stream_peer_address(const tutti_stream *stream);
 /* PEM text: the peer's certificate, then the others that it sent. The caller frees it. */

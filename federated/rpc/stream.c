@@ -1,7 +1,8 @@
 /* One gRPC call: its batches, and the events that they end in. */
 #include "federated/rpc/core.h"
 
-#include <grpc/byte_buffer_reader.h>
+#include "reduce/reduce.h"
+
 #include <stdlib.h>
 
 static tutti_stream *new_stream(tutti_rpc *rpc)
@@ -115,36 +116,39 @@ void tutti_stream_accept_unary(tutti_stream *stream, void *owner)
 
 /* ---- Reading ---- */
 
-static void copy_from_buffer(grpc_byte_buffer *buffer, size_t start, uint8_t *to, size_t nbytes)
+static void read_from_inbox(const void *source, size_t start, uint8_t *to, size_t nbytes)
 {
-    grpc_byte_buffer_reader reader;
-    if (!grpc_byte_buffer_reader_init(&reader, buffer))
-        return;
-    for (grpc_slice *slice; nbytes > 0 && grpc_byte_buffer_reader_peek(&reader, &slice);) {
-        const size_t skipped = tutti_min_size(start, GRPC_SLICE_LENGTH(*slice));
+    tutti_inbox *inbox = (tutti_inbox *)source;
+    const grpc_slice *slices = inbox->buffer->data.raw.slice_buffer.slices;
+    while (start < inbox->slice_start) {
+        inbox->slice--;
+        inbox->slice_start -= GRPC_SLICE_LENGTH(slices[inbox->slice]);
+    }
+    while (nbytes > 0) {
+        const grpc_slice *slice = &slices[inbox->slice];
+        const size_t skipped = start - inbox->slice_start;
+        if (skipped >= GRPC_SLICE_LENGTH(*slice)) {
+            inbox->slice_start += GRPC_SLICE_LENGTH(*slice);
+            inbox->slice++;
+            continue;
+        }
         const size_t taken = tutti_min_size(nbytes, GRPC_SLICE_LENGTH(*slice) - skipped);
-        memcpy(to, GRPC_SLICE_START_PTR(*slice) + skipped, taken);
-        start -= skipped;
+        tutti_copy(to, GRPC_SLICE_START_PTR(*slice) + skipped, taken);
+        start += taken;
         to += taken;
         nbytes -= taken;
     }
-    grpc_byte_buffer_reader_destroy(&reader);
 }
 
-size_t tutti_stream_request_bytes(const tutti_stream *stream)
+static void empty_inbox(tutti_rpc *rpc)
 {
-    return grpc_byte_buffer_length(stream->incoming);
+    grpc_byte_buffer_destroy(rpc->inbox.buffer);
+    rpc->inbox = (tutti_inbox){.buffer = NULL};
 }
 
-void tutti_stream_read_request(const tutti_stream *stream, size_t start, uint8_t *to, size_t nbytes)
+void tutti_stream_forget_message(tutti_stream *stream)
 {
-    copy_from_buffer(stream->incoming, start, to, nbytes);
-}
-
-void tutti_stream_forget_request(tutti_stream *stream)
-{
-    grpc_byte_buffer_destroy(stream->incoming);
-    stream->incoming = NULL;
+    empty_inbox(stream->rpc);
 }
 
 /* ---- Writing and closing ---- */
@@ -261,22 +265,16 @@ static tutti_event_kind describe_end(const tutti_stream *stream, tutti_event *ev
 
 static tutti_event_kind finish_read(tutti_stream *stream, tutti_event *event)
 {
-    if (stream->unary && stream->incoming) {
-        stream->read_ended = true;
-        return stream->status_known ? describe_end(stream, event) : TUTTI_EVENT_MESSAGE;
-    }
-    event->message =
-        (tutti_span){stream->rpc->inbox, stream->incoming ? tutti_stream_request_bytes(stream) : 0};
-    const bool too_large = event->message.nbytes > TUTTI_MOST_MESSAGE_BYTES;
-    stream->read_ended = !stream->incoming || stream->closed || too_large;
-    if (too_large)
-        grpc_call_cancel(stream->call, NULL);
-    if (!stream->read_ended)
-        copy_from_buffer(stream->incoming, 0, stream->rpc->inbox, event->message.nbytes);
-    tutti_stream_forget_request(stream);
-    if (stream->read_ended)
+    tutti_inbox *inbox = &stream->rpc->inbox;
+    inbox->buffer = stream->incoming;
+    stream->incoming = NULL;
+    stream->read_ended = stream->unary || !inbox->buffer || stream->closed;
+    if (!inbox->buffer || stream->closed || (stream->unary && stream->status_known))
         return describe_end(stream, event);
-    start_reading(stream);
+    if (!stream->unary)
+        start_reading(stream);
+    event->message =
+        (tutti_message){read_from_inbox, inbox, 0, grpc_byte_buffer_length(inbox->buffer)};
     return TUTTI_EVENT_MESSAGE;
 }
 
@@ -319,6 +317,7 @@ void tutti_rpc_interpret(tutti_rpc *rpc, tutti_completion completion, tutti_even
 {
     const tutti_step_tag *tag = completion.operation;
     event->kind = TUTTI_EVENT_NONE;
+    empty_inbox(rpc);
     if (tag == &rpc->shutdown) {
         rpc->server_is_down = true;
     } else if (tag) {

@@ -12,7 +12,7 @@ struct tutti_arrival {
     uint64_t number;
     int peer;
     size_t offset, nbytes;
-    uint8_t *data;
+    tutti_packet *data;
 };
 
 tutti_status tutti_exchange_open(tutti_job *job)
@@ -38,7 +38,7 @@ static void discard_oldest_arrival(tutti_contribution *input)
     if (arrival->number == input->record.number)
         input->dealt_with += arrival->nbytes;
     input->oldest = arrival->next;
-    free(arrival->data);
+    tutti_packet_release(arrival->data);
     free(arrival);
 }
 
@@ -65,8 +65,9 @@ static void return_credit(tutti_job *job)
     for (int rank = 0; rank < job->size && !exchange->credit_is_held; rank++) {
         tutti_delegate *delegate = tutti_delegate_at(job, rank);
         tutti_contribution *input = &delegate->input;
-        if (input->dealt_with - input->credited < delegate->window_bytes / 8 ||
-            input->upload.total <= input->credited + delegate->window_bytes)
+        if (input->dealt_with - input->credited < tutti_window_step(delegate->window_bytes) ||
+            input->upload.total <=
+                input->credited + tutti_min_size(delegate->window_bytes, TUTTI_LEAST_PACE_BYTES))
             continue;
         Tutti__V1__Credit credit = TUTTI__V1__CREDIT__INIT;
         credit.number = input->record.number;
@@ -81,9 +82,10 @@ void tutti_exchange_resume(tutti_job *job)
         return_credit(job);
 }
 
-/* To the rank `to`, or to EVERYONE but `except`. */
+/* To the rank `to`, or to EVERYONE but `except`. `data` is a chunk packet, or NULL if there was no
+ * memory for one. */
 static void deliver_chunk(const tutti_job *job, int to, int except, int source, size_t offset,
-                          tutti_span data)
+                          tutti_packet *data)
 {
     const tutti_exchange *exchange = job->state;
     Tutti__V1__Chunk chunk = TUTTI__V1__CHUNK__INIT;
@@ -91,12 +93,11 @@ static void deliver_chunk(const tutti_job *job, int to, int except, int source, 
     chunk.hash = exchange->record.hash;
     chunk.peer = (uint32_t)source;
     chunk.offset = offset;
-    chunk.data = (ProtobufCBinaryData){data.nbytes, (uint8_t *)data.bytes};
-    tutti_packet *packet = tutti_pack_note(TUTTI_AGGREGATOR_NOTE(CHUNK, chunk, &chunk));
+    if (data)
+        tutti_wrap_chunk(data, &chunk);
     for (int rank = to == EVERYONE ? 0 : to; rank < (to == EVERYONE ? job->size : to + 1); rank++)
         if (rank != except)
-            tutti_delegate_share(tutti_delegate_at(job, rank), packet);
-    tutti_packet_release(packet);
+            tutti_delegate_share(tutti_delegate_at(job, rank), data);
 }
 
 static const tutti_arrival *arrival_for_current_call(const tutti_job *job, int rank)
@@ -115,8 +116,7 @@ static void forward_arrivals(const tutti_job *job, int source)
         int to = shape->only_root_receives ? call->root : EVERYONE;
         if (tutti_sends_block_per_peer(shape))
             to = arrival->peer;
-        deliver_chunk(job, to, source, source, arrival->offset,
-                      (tutti_span){arrival->data, arrival->nbytes});
+        deliver_chunk(job, to, source, source, arrival->offset, arrival->data);
         discard_oldest_arrival(&tutti_delegate_at(job, source)->input);
     }
 }
@@ -129,7 +129,7 @@ static void combine_oldest_arrivals(const tutti_job *job, size_t nbytes)
         tutti_best_kernels()->combine[exchange->call.type][exchange->call.op];
     uint8_t **partials = exchange->partials;
     for (int rank = 0; rank < job->size; rank++)
-        partials[rank] = tutti_delegate_at(job, rank)->input.oldest->data;
+        partials[rank] = tutti_delegate_at(job, rank)->input.oldest->data->bytes;
     tutti_combine_in_order(kernel, partials, job->size, nbytes);
     tutti_finish_reduction(exchange->call.type, exchange->call.op, partials[0], nbytes, job->size);
 }
@@ -140,7 +140,7 @@ static void deliver_result(const tutti_job *job, const tutti_arrival *result)
     const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
     if (shape->send == TUTTI_HOLDS_OWN_BLOCK) {
         deliver_chunk(job, shape->only_root_receives ? call->root : EVERYONE, TUTTI_NO_RANK, 0,
-                      result->offset, (tutti_span){result->data, result->nbytes});
+                      result->offset, result->data);
         return;
     }
     for (int rank = 0; rank < job->size; rank++) {
@@ -148,10 +148,14 @@ static void deliver_result(const tutti_job *job, const tutti_arrival *result)
                                    tutti_block_start(&call->blocks, rank + 1)};
         const tutti_range part =
             tutti_overlap(block, (tutti_range){result->offset, result->offset + result->nbytes});
-        if (tutti_range_bytes(part) > 0)
-            deliver_chunk(job, rank, TUTTI_NO_RANK, 0, part.start - block.start,
-                          (tutti_span){result->data + (part.start - result->offset),
-                                       tutti_range_bytes(part)});
+        if (tutti_range_bytes(part) == 0)
+            continue;
+        tutti_packet *share = tutti_chunk_packet_new(tutti_range_bytes(part));
+        if (share)
+            tutti_copy(share->bytes, result->data->bytes + (part.start - result->offset),
+                       share->nbytes);
+        deliver_chunk(job, rank, TUTTI_NO_RANK, 0, part.start - block.start, share);
+        tutti_packet_release(share);
     }
 }
 
@@ -206,22 +210,26 @@ void tutti_exchange_begin_call(tutti_job *job)
     deal_with_arrivals(job, 0, job->size - 1);
 }
 
-tutti_status tutti_exchange_take_chunk(tutti_delegate *delegate, Tutti__V1__Chunk *chunk)
+tutti_status tutti_exchange_take_chunk(tutti_delegate *delegate, const Tutti__V1__Chunk *chunk,
+                                       const tutti_message *data)
 {
     tutti_contribution *input = &delegate->input;
     tutti_upload *upload = &input->upload;
     if (upload->nbytes == 0 || chunk->number != input->record.number ||
         chunk->hash != input->record.hash || chunk->peer != (uint32_t)upload->peer ||
-        chunk->offset != upload->offset || chunk->data.len != upload->nbytes)
+        chunk->offset != upload->offset || tutti_message_bytes(data) != upload->nbytes)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a chunk that was not due");
     if (upload->sent + upload->nbytes > input->credited + delegate->window_bytes)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent more than its window");
     tutti_arrival *arrival = malloc(sizeof *arrival);
-    if (!arrival)
+    tutti_packet *packet = arrival ? tutti_chunk_packet_new(upload->nbytes) : NULL;
+    if (!packet) {
+        free(arrival);
         return TUTTI_OUT_OF_MEMORY();
-    *arrival = (tutti_arrival){NULL,           chunk->number,  upload->peer,
-                               upload->offset, upload->nbytes, chunk->data.data};
-    chunk->data = (ProtobufCBinaryData){0};
+    }
+    tutti_message_copy(data, packet->bytes);
+    *arrival =
+        (tutti_arrival){NULL, chunk->number, upload->peer, upload->offset, upload->nbytes, packet};
     *(input->oldest ? &input->newest->next : &input->oldest) = arrival;
     input->newest = arrival;
     tutti_upload_advance(upload);

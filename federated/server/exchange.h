@@ -31,9 +31,10 @@ bool tutti_seek_agreement(tutti_job *job, tutti_cause *cause);
 TUTTI_MUST_USE tutti_status tutti_exchange_open(tutti_job *job);
 void tutti_exchange_close(tutti_job *job);
 void tutti_exchange_begin_call(tutti_job *job);
-/* Takes the data out of `chunk`. */
+
 TUTTI_MUST_USE tutti_status tutti_exchange_take_chunk(tutti_delegate *delegate,
-                                                      Tutti__V1__Chunk *chunk);
+                                                      const Tutti__V1__Chunk *chunk,
+                                                      const tutti_message *data);
 /* Call when a party's outbox has shrunk. */
 void tutti_exchange_resume(tutti_job *job);
 

@@ -262,7 +262,8 @@ static void take_party_remark(tutti_delegate *delegate, const Tutti__V1__Remark 
         take_remark_while_waiting(delegate, &remark);
 }
 
-static tutti_status take_party_note(tutti_delegate *delegate, tutti_party_note *note)
+static tutti_status take_party_note(tutti_delegate *delegate, const tutti_party_note *note,
+                                    const tutti_message *data)
 {
     const tutti_job *job = delegate->member.job;
     const bool is_data = note->body_case == TUTTI__V1__PARTY_NOTE__BODY_CALL ||
@@ -279,7 +280,7 @@ static tutti_status take_party_note(tutti_delegate *delegate, tutti_party_note *
     tutti_line_count(&delegate->line, 0);
     switch (note->body_case) {
     case TUTTI__V1__PARTY_NOTE__BODY_CHUNK:
-        return tutti_exchange_take_chunk(delegate, note->chunk);
+        return tutti_exchange_take_chunk(delegate, note->chunk, data);
     case TUTTI__V1__PARTY_NOTE__BODY_REPORT:
         return take_party_report(delegate, note->report);
     case TUTTI__V1__PARTY_NOTE__BODY_CALL:
@@ -295,19 +296,20 @@ static tutti_status take_party_note(tutti_delegate *delegate, tutti_party_note *
     return TUTTI_OK;
 }
 
-tutti_delegate *tutti_forum_take_message(tutti_delegate *delegate, tutti_span message)
+tutti_delegate *tutti_forum_take_message(tutti_delegate *delegate, tutti_message message)
 {
     tutti_status status = TUTTI_OK;
     tutti_registry_hear(&delegate->forum->registry, &delegate->member);
-    while (message.nbytes > 0 && status == TUTTI_OK) {
+    while (tutti_message_bytes(&message) > 0 && status == TUTTI_OK) {
         ProtobufCMessage *unpacked;
-        status = tutti_next_note(&message, &tutti__v1__party_note__descriptor, &unpacked);
-        tutti_party_note *note = (tutti_party_note *)unpacked;
+        tutti_message data;
+        status = tutti_next_note(&message, &tutti__v1__party_note__descriptor, &unpacked, &data);
+        const tutti_party_note *note = (const tutti_party_note *)unpacked;
         if (status == TUTTI_OK && delegate->stage == TUTTI_DELEGATE_NEW &&
             note->body_case == TUTTI__V1__PARTY_NOTE__BODY_HELLO)
             delegate = take_hello(delegate, note->hello);
         else if (status == TUTTI_OK)
-            status = take_party_note(delegate, note);
+            status = take_party_note(delegate, note, &data);
         tutti_free_note(unpacked);
         if (status == TUTTI_OK && delegate->line.outbox.count > MOST_UNREAD_NOTES)
             status = TUTTI_FAIL(TUTTI_ERR_PEER, "it does not read its messages");

@@ -75,7 +75,7 @@ struct tutti_forum {
 TUTTI_MUST_USE tutti_status tutti_forum_open(tutti_forum *forum, tutti_venue *venue,
                                              void (*close_stream)(void *stream));
 /* Returns the stream's delegate, which is another one if the party has resumed. */
-tutti_delegate *tutti_forum_take_message(tutti_delegate *delegate, tutti_span message);
+tutti_delegate *tutti_forum_take_message(tutti_delegate *delegate, tutti_message message);
 void tutti_forum_end_all(tutti_forum *forum, const tutti_cause *why);
 
 void tutti_delegate_welcome(tutti_delegate *delegate);

@@ -5,8 +5,15 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { LONG_DOUBLE_TYPE = 3, MOST_FIELDS = 32, LONGEST_VARINT_BYTES = 10, REPLY_TAG = 1 << 3 | 2 };
-enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
+enum { LONG_DOUBLE_TYPE = 3 };
+enum {
+    REPLY_FIELD = 1,
+    SEQUENCE_FIELD = 1,
+    RANK_FIELD,
+    BUFFER_FIELD,
+    TYPE_OR_ROOT_FIELD,
+    OP_FIELD
+};
 
 /* Long double has no type of ours, and stands as f64 where only "floating" matters. */
 static const tutti_type xgboost_types[] = {TUTTI_F16, TUTTI_F32, TUTTI_F64, TUTTI_F64,
@@ -39,70 +46,38 @@ tutti_status tutti_xgboost_kind_of(const char *method, tutti_call_kind *kind)
 
 /* ---- Reading ---- */
 
-typedef struct {
-    tutti_message_reader *read;
-    const void *message;
-    size_t at, nbytes;
-} request_cursor;
-
-static bool take_varint(request_cursor *cursor, uint64_t *value)
+static void take_request_number(tutti_xgboost_request *request, const tutti_field *field)
 {
-    uint8_t bytes[LONGEST_VARINT_BYTES];
-    const size_t have = tutti_min_size(sizeof bytes, cursor->nbytes - cursor->at);
-    cursor->read(cursor->message, cursor->at, bytes, have);
-    *value = 0;
-    for (size_t i = 0; i < have; i++) {
-        *value |= (uint64_t)(bytes[i] & 0x7f) << 7 * i;
-        if (!(bytes[i] & 0x80)) {
-            cursor->at += i + 1;
-            return true;
-        }
-    }
-    return false;
+    const bool reduces = request->kind == TUTTI_CALL_ALLREDUCE;
+    if (field->number == SEQUENCE_FIELD)
+        request->sequence = field->value;
+    else if (field->number == RANK_FIELD)
+        request->rank = (int64_t)field->value;
+    else if (field->number == TYPE_OR_ROOT_FIELD && request->kind == TUTTI_CALL_BROADCAST)
+        request->root = (int64_t)field->value;
+    else if (field->number == TYPE_OR_ROOT_FIELD && reduces)
+        request->type = field->value;
+    else if (field->number == OP_FIELD && reduces)
+        request->op = field->value;
 }
 
-static bool take_field(request_cursor *cursor, tutti_xgboost_request *request, tutti_range *buffer)
+tutti_status tutti_xgboost_read(tutti_message message, tutti_xgboost_request *request)
 {
-    uint64_t tag;
-    uint64_t value;
-    if (!take_varint(cursor, &tag))
-        return false;
-    const uint64_t field = tag >> 3;
-    const uint64_t wire = tag & 7;
-    if (wire == WIRE_FIXED64 || wire == WIRE_FIXED32)
-        value = wire == WIRE_FIXED64 ? 8 : 4;
-    else if ((wire != WIRE_VARINT && wire != WIRE_BYTES) || !take_varint(cursor, &value))
-        return false;
-    if (field <= 5 && wire != (field == 3 ? WIRE_BYTES : WIRE_VARINT))
-        return false;
-    if (wire != WIRE_VARINT && value > cursor->nbytes - cursor->at)
-        return false;
-    if (field == 1)
-        request->sequence = value;
-    else if (field == 2)
-        request->rank = (int64_t)value;
-    else if (field == 3)
-        *buffer = (tutti_range){cursor->at, cursor->at + value};
-    else if (field == 4 && request->kind == TUTTI_CALL_BROADCAST)
-        request->root = (int64_t)value;
-    else if ((field == 4 || field == 5) && request->kind == TUTTI_CALL_ALLREDUCE)
-        *(field == 4 ? &request->type : &request->op) = value;
-    cursor->at += wire != WIRE_VARINT ? value : 0;
-    return true;
-}
-
-tutti_status tutti_xgboost_read(tutti_message_reader *read, const void *message, size_t nbytes,
-                                tutti_xgboost_request *request)
-{
-    request_cursor cursor = {read, message, 0, nbytes};
-    tutti_range buffer = {0, 0};
-    for (int fields = 0; cursor.at < nbytes; fields++)
-        if (fields == MOST_FIELDS || !take_field(&cursor, request, &buffer))
+    tutti_message buffer = tutti_message_in(NULL, 0);
+    for (tutti_field field; tutti_message_bytes(&message) > 0;) {
+        if (!tutti_next_field(&message, &field) ||
+            (field.number <= OP_FIELD &&
+             field.type != (field.number == BUFFER_FIELD ? TUTTI_WIRE_BYTES : TUTTI_WIRE_VARINT)))
             return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "the request is malformed");
-    request->buffer = tutti_packet_new(tutti_range_bytes(buffer));
+        if (field.number == BUFFER_FIELD)
+            buffer = field.contents;
+        else
+            take_request_number(request, &field);
+    }
+    request->buffer = tutti_packet_new(tutti_message_bytes(&buffer));
     if (!request->buffer)
         return TUTTI_FAIL(TUTTI_ERR_MEMORY, "the aggregator is out of memory");
-    read(message, buffer.start, request->buffer->bytes, request->buffer->nbytes);
+    tutti_message_copy(&buffer, request->buffer->bytes);
     return TUTTI_OK;
 }
 
@@ -221,7 +196,7 @@ static tutti_status join_requests(const tutti_xgboost_request *const *requests, 
     size_t total = 0;
     for (int rank = 0; rank < size; rank++)
         total += requests[rank]->buffer->nbytes;
-    if (total > INT32_MAX - 1 - LONGEST_VARINT_BYTES)
+    if (total > INT32_MAX - TUTTI_FIELD_HEAD_BYTES)
         return TUTTI_FAIL(TUTTI_ERR_ARGUMENT,
                           "the gathered %zu bytes are more than a client can take, 2 GiB", total);
     *joined = tutti_packet_new(total);
@@ -235,7 +210,7 @@ static tutti_status join_requests(const tutti_xgboost_request *const *requests, 
 tutti_status tutti_xgboost_answer(const tutti_xgboost_request *const *requests, int size,
                                   tutti_packet *reply[2])
 {
-    reply[0] = tutti_packet_new(1 + LONGEST_VARINT_BYTES);
+    reply[0] = tutti_packet_new(TUTTI_FIELD_HEAD_BYTES);
     reply[1] = NULL;
     if (requests[0]->kind == TUTTI_CALL_ALLREDUCE)
         reply[1] = reduce_requests(requests, size);
@@ -245,6 +220,6 @@ tutti_status tutti_xgboost_answer(const tutti_xgboost_request *const *requests, 
         TUTTI_TRY(join_requests(requests, size, &reply[1]));
     if (!reply[0] || !reply[1])
         return TUTTI_FAIL(TUTTI_ERR_MEMORY, "the aggregator is out of memory");
-    reply[0]->nbytes = tutti_pack_field_head(REPLY_TAG, reply[1]->nbytes, reply[0]->bytes);
+    reply[0]->nbytes = tutti_pack_field_head(REPLY_FIELD, reply[1]->nbytes, reply[0]->bytes);
     return TUTTI_OK;
 }

@@ -13,15 +13,12 @@ typedef struct {
     tutti_packet *buffer; /* never NULL once it is read */
 } tutti_xgboost_request;
 
-/* Copies bytes of a message that may lie in pieces. */
-typedef void tutti_message_reader(const void *message, size_t start, uint8_t *to, size_t nbytes);
-
 /* TUTTI_ERR_UNSUPPORTED, with advice, for a method that is not one of the four. */
 TUTTI_MUST_USE tutti_status tutti_xgboost_kind_of(const char *method, tutti_call_kind *kind);
 
 /* Takes a request with only its kind set. The caller releases its buffer in any case. */
-TUTTI_MUST_USE tutti_status tutti_xgboost_read(tutti_message_reader *read, const void *message,
-                                               size_t nbytes, tutti_xgboost_request *request);
+TUTTI_MUST_USE tutti_status tutti_xgboost_read(tutti_message message,
+                                               tutti_xgboost_request *request);
 /* That it makes sense in a job of `size` ranks. */
 TUTTI_MUST_USE tutti_status tutti_xgboost_check(const tutti_xgboost_request *request, int size);
 bool tutti_xgboost_same_call(const tutti_xgboost_request *a, const tutti_xgboost_request *b);

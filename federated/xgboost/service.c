@@ -95,11 +95,6 @@ static void greet_xgboost_call(xgboost_service *self, const tutti_event *event)
     }
 }
 
-static void read_from_stream(const void *stream, size_t start, uint8_t *to, size_t nbytes)
-{
-    tutti_stream_read_request(stream, start, to, nbytes);
-}
-
 static void take_xgboost_event(void *state, const tutti_event *event)
 {
     xgboost_service *self = state;
@@ -108,10 +103,8 @@ static void take_xgboost_event(void *state, const tutti_event *event)
     if (event->kind == TUTTI_EVENT_OPENED) {
         greet_xgboost_call(self, event);
     } else if (event->kind == TUTTI_EVENT_MESSAGE) {
-        const tutti_status status =
-            tutti_xgboost_read(read_from_stream, call->stream,
-                               tutti_stream_request_bytes(call->stream), &call->request);
-        tutti_stream_forget_request(call->stream);
+        const tutti_status status = tutti_xgboost_read(event->message, &call->request);
+        tutti_stream_forget_message(call->stream);
         tutti_training_take(call, status);
     } else if (event->kind == TUTTI_EVENT_ENDED) {
         tutti_training_lose(call);

@@ -37,7 +37,7 @@ static void leave(fuzzed_party *self)
     self->party = NULL;
 }
 
-static void tell_aggregator(fuzzed_party *self, tutti_span message)
+static void tell_aggregator(fuzzed_party *self, tutti_message message)
 {
     if (self->delegate)
         self->delegate = tutti_forum_take_message(self->delegate, message);
@@ -51,7 +51,7 @@ static void dial(fuzzed_party *self, tutti_forum *forum)
     self->party->answered = false;
     self->delegate = tutti_forum_greet(forum, self, &(tutti_applicant){.origin = "fuzz"}, TUTTI_OK);
     fuzz_require(self->delegate && packet);
-    tell_aggregator(self, (tutti_span){packet->bytes, packet->nbytes});
+    tell_aggregator(self, tutti_message_in(packet->bytes, packet->nbytes));
     tutti_packet_release(packet);
 }
 
@@ -117,15 +117,15 @@ static void carry(fuzzed_party *self, size_t spoiled)
     for (size_t i = 0; i < batch.count; i++) {
         if (i == 0 && spoiled < batch.packets[i]->nbytes)
             batch.packets[i]->bytes[spoiled]++;
-        tell_aggregator(self, (tutti_span){batch.packets[i]->bytes, batch.packets[i]->nbytes});
+        tell_aggregator(self, tutti_message_in(batch.packets[i]->bytes, batch.packets[i]->nbytes));
         tutti_packet_release(batch.packets[i]);
     }
     if (!self->delegate)
         return;
     tutti_line_next_batch(&self->delegate->line, &batch);
     for (size_t i = 0; i < batch.count; i++) {
-        tutti_party_take_message(self->party,
-                                 (tutti_span){batch.packets[i]->bytes, batch.packets[i]->nbytes});
+        tutti_party_take_message(
+            self->party, tutti_message_in(batch.packets[i]->bytes, batch.packets[i]->nbytes));
         tutti_packet_release(batch.packets[i]);
     }
     tutti_forum_check_mail(self->delegate, false);
@@ -142,9 +142,9 @@ static void act(fuzzed_party *parties, tutti_forum *forum, tutti_reader *input)
     else if (action == 1)
         enter_call(self, piece);
     else if (action == 2)
-        tell_aggregator(self, (tutti_span){piece.at, piece.left});
+        tell_aggregator(self, tutti_message_in(piece.at, piece.left));
     else if (action == 3)
-        tutti_party_take_message(self->party, (tutti_span){piece.at, piece.left});
+        tutti_party_take_message(self->party, tutti_message_in(piece.at, piece.left));
     else if (action == 4)
         arrive(self, forum, input);
     else if (action == 5)

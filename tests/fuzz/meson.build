@@ -1,4 +1,5 @@
-foreach name : ['config', 'csv', 'frames', 'link', 'tracker'] + (federated ? ['aggregator'] : [])
+names = ['config', 'csv', 'frames', 'link', 'tracker']
+foreach name : names + (federated ? ['aggregator', 'proxy', 'xgboost'] : [])
     executable('fuzz_' + name, name + '.c', link_args: '-fsanitize=fuzzer',
                dependencies: [internal_dep] + (name == 'csv' ? [csv_dep] : []))
 endforeach

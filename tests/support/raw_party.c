@@ -41,12 +41,12 @@ static tutti_event_kind await_event(raw_party *raw)
 const tutti_aggregator_note *raw_await(raw_party *raw, Tutti__V1__AggregatorNote__BodyCase kind)
 {
     for (;;) {
-        while (raw->unread.nbytes == 0)
+        while (tutti_message_bytes(&raw->unread) == 0)
             ck_assert_int_ne(await_event(raw), TUTTI_EVENT_ENDED);
         tutti_free_note(raw->last);
-        ck_assert_int_eq(
-            tutti_next_note(&raw->unread, &tutti__v1__aggregator_note__descriptor, &raw->last),
-            TUTTI_OK);
+        ck_assert_int_eq(tutti_next_note(&raw->unread, &tutti__v1__aggregator_note__descriptor,
+                                         &raw->last, &raw->data),
+                         TUTTI_OK);
         const tutti_aggregator_note *note = (const tutti_aggregator_note *)raw->last;
         if (note->body_case == kind)
             return note;

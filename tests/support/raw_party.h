@@ -10,7 +10,8 @@ typedef struct {
     tutti_rpc *rpc;
     tutti_stream *stream;
     tutti_line line;
-    tutti_span unread;
+    tutti_message unread;
+    tutti_message data; /* of the last note, if that is a chunk */
     ProtobufCMessage *last;
 } raw_party;
 

@@ -1,0 +1,243 @@
+"""Unchanged XGBoost clients, and a stock gRPC one, at an aggregator with protocol=xgboost."""
+
+import json
+import random
+import subprocess
+import unittest
+
+from support.federation import FederationTest, Party
+from support.programs import HEART, ROOT, TUTTI
+
+SUPPORT = ROOT / "tests/support"
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+SINGLE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class XgboostTest(FederationTest):
+    def python(self, script, *arguments, **options):
+        python = self.tool("python/bin/python")
+        return self.start(python, SUPPORT / script, *arguments, env=SINGLE, **options)
+
+    def status(self):
+        return self.succeeds(TUTTI, "status", f"listen=127.0.0.1:{self.port}").stdout
+
+    def await_waiting(self, count):
+        self.eventually(lambda: self.status().count("waits in") == count, "they do not call")
+
+
+class RealClients(XgboostTest):
+    def setUp(self):
+        super().setUp()
+        self.found("a,b,c,d")
+
+    def serve_with(self, *keys):
+        self.port = self.free_port()
+        words = ["protocol=xgboost", f"listen=127.0.0.1:{self.port}", "log=off", *keys]
+        server = self.start(TUTTI, "serve", *words, stdout=subprocess.PIPE)
+        self.assertIn("listening on", server.stdout.readline())
+
+    def client(self, task, rank, size, *arguments, files=None):
+        settings = {
+            "dmlc_communicator": "federated",
+            "federated_server_address": f"localhost:{self.port}",
+            "federated_world_size": size,
+            "federated_rank": rank,
+        }
+        if files is None:
+            files = [f"{'abcd'[rank]}/{name}.pem" for name in ("ca", "cert", "key")]
+        names = ["server_cert", "client_cert", "client_key"]
+        settings |= {
+            f"federated_{name}_path": path for name, path in zip(names, files, strict=False)
+        }
+        return Party(
+            self.python("xgboost_party.py", task, json.dumps(settings), *arguments, **PIPES)
+        )
+
+    def sites(self):
+        if HEART.exists():
+            return HEART / "site-{rank}.csv"
+        print(f"{HEART} is absent, so the data is made up")
+        draw = random.Random(1).gauss
+        for rank in range(4):
+            rows = [[draw(0, 1) for _ in range(8)] for _ in range(200)]
+            lines = [",".join(map(str, [*row, int(row[0] + row[7] > 0)])) for row in rows]
+            (self.folder / f"{rank}.csv").write_text("\n".join(["header", *lines]))
+        return "{rank}.csv"
+
+    def models(self, split, size, runs=1, **options):
+        """The digest of rank 0's model in each run."""
+        parties = [
+            self.client("train", rank, size, runs, split, self.sites(), **options)
+            for rank in range(size)
+        ]
+        outputs = [party.process.stdout.read().splitlines() for party in parties]
+        results = [[line.split() for line in lines if line[0] != "["] for lines in outputs]
+        for own in results:
+            self.assertEqual([len(result) for result in own], [2] * runs, outputs)
+        self.assertGreater(float(results[0][0][1]), 0.75)
+        return [digest for digest, _ in results[0]]
+
+    def test_two_parties_get_the_model_that_xgboosts_server_gives(self):
+        # As in XGBoost's own tests, all ranks share one self-signed certificate.
+        for name in ("server", "client"):
+            self.certify(name, "/CN=localhost", None, key="rsa")
+        shared = ["server.pem", "client.pem", "client.key"]
+        for split in ("rows", "columns"):
+            self.port = self.free_port()
+            settings = json.dumps({"n_workers": 2, "port": self.port, "secure": False})
+            self.python("xgboost_party.py", "serve", settings, stderr=subprocess.DEVNULL)
+            self.await_port(self.port)
+            theirs = self.models(split, 2, files=[])
+            self.serve_with("world_size=2", "insecure=on")
+            self.assertEqual(self.models(split, 2, files=[]), theirs)
+            self.serve_with("world_size=2", "ca=client.pem", "cert=server.pem", "key=server.key")
+            self.assertEqual(self.models(split, 2, files=shared), theirs)
+
+    def test_ten_runs_of_four_parties_give_one_model(self):
+        self.serve("protocol=xgboost")
+        models = {split: set(self.models(split, 4, runs=10)) for split in ("rows", "columns")}
+        self.assertEqual([len(digests) for digests in models.values()], [1, 1])
+        self.assertEqual([line["parties"] for line in self.audit("job_started")], [[*"abcd"]] * 20)
+        self.assertEqual({line["status"] for line in self.audit("job_ended")}, {"TUTTI_OK"})
+        self.serve_with("world_size=4", "insecure=on")
+        for split, digests in models.items():
+            self.assertEqual(set(self.models(split, 4, files=[])), digests)
+
+    def test_every_type_and_operation(self):
+        self.serve("protocol=xgboost", "parties=a,b,c")
+        parties = [self.client("collectives", rank, 3, 1) for rank in range(3)]
+        self.assertEqual([party.says() for party in parties], [str(4 * 3 + 8 * 6)] * 3)
+
+    def test_a_killed_party_is_named_and_the_next_training_succeeds(self):
+        self.serve("protocol=xgboost", "parties=a,b,c", "peer_timeout=1")
+        for during_a_call in (True, False):
+            parties = [self.client("obey", rank, 3, 1) for rank in range(3)]
+            for party in parties:
+                party.tell("1")
+            self.assertEqual([party.says() for party in parties], ["3.0"] * 3)
+            for party in parties[: 1 + during_a_call]:
+                party.tell("1")
+            self.await_waiting(1 + during_a_call)
+            parties[1].process.kill()
+            self.assertRegex(parties[0].says(), r"^failed: .*rank 1 \(b\) was lost: it hung up")
+            parties[2].tell("1")
+            self.assertRegex(parties[2].says(), r"^failed: .*rank 1 \(b\) was lost")
+        self.assertEqual(len(self.models("rows", 3)), 1)
+
+    def test_a_client_at_the_wrong_server_is_told(self):
+        self.serve()
+        party = self.client("obey", 0, 4, 1)
+        party.tell("1")
+        self.assertIn("need one with protocol=xgboost", party.says())
+
+
+class Mistakes(XgboostTest):
+    """A connection's name starts with that of its party."""
+
+    def setUp(self):
+        super().setUp()
+        self.found("a,b,c")
+        self.serve("protocol=xgboost", "timeout=4")
+        self.caller = Party(self.python("xgboost_caller.py", f"localhost:{self.port}", **PIPES))
+
+    def call(self, connection, method, **fields):
+        fields = {"rank": "abc".index(connection[0])} | fields
+        self.caller.tell(json.dumps([connection, method, fields]))
+
+    def answers(self, count):
+        return dict(self.caller.says().split(" ", 1) for _ in range(count))
+
+    def gathers(self, connections="abc", **fields):
+        for index, connection in enumerate(connections):
+            self.call(connection, "AllgatherV", buffer=connection[0] * index, **fields)
+        self.assertEqual(set(self.answers(3).values()), {"bcc"})
+
+    def all_hear(self, count, words):
+        answers = self.answers(count)
+        self.assertEqual(len(answers), count)
+        for answer in answers.values():
+            self.assertRegex(answer, words)
+
+    def test_each_mistake_is_told_to_all_who_wait_and_the_next_job_runs(self):
+        floats = {"buffer": "12345678", "type": "FLOAT", "operation": "SUM"}
+        for words, connection, method, fields in [
+            (
+                r"differs: rank 0 \(a\) called allreduce\(2 x f32, sum\), rank 2 \(c\) called "
+                r"allreduce\(1 x f32",
+                "c",
+                "Allreduce",
+                floats | {"buffer": "1234"},
+            ),
+            (r"differs.*\(2 x i32, sum", "c", "Allreduce", floats | {"type": "INT32"}),
+            (r"differs.*\(2 x f32, max", "c", "Allreduce", floats | {"operation": "MAX"}),
+            (r"differs.*broadcast\(root 1", "c", "Broadcast", {"root": 1}),
+            ("for integer types only", "c", "Allreduce", floats | {"operation": "XOR"}),
+            ("type 12 or operation 2 is unknown", "c", "Allreduce", floats | {"type": 12}),
+            ("no whole number", "c", "Allreduce", floats | {"buffer": "123"}),
+            ("root 3 is not a rank", "c", "Broadcast", {"root": 3}),
+            ("claims rank 3, and the aggregator has ranks 0 to 2", "c", "Allgather", {"rank": 3}),
+            ("claims rank -1", "c", "Allgather", {"rank": -1}),
+            ("rank 1 is claimed twice", "b2", "Allreduce", floats),
+            (r"^PERMISSION_DENIED.*of 'b' claims rank 2 \(c\)", "b2", "Allreduce", {"rank": 2}),
+        ]:
+            with self.subTest(words):
+                for waiter in "ab":
+                    self.call(waiter, "Allreduce", **floats)
+                self.await_waiting(2)
+                self.call(connection, method, **fields)
+                self.all_hear(3, words)
+                self.gathers()
+
+    def test_gathers_of_different_sizes_and_calls_out_of_step(self):
+        self.call("a", "Allgather", buffer="1")
+        self.call("b", "Allgather", buffer="22")
+        self.all_hear(2, r"differs.*allgather\(2 bytes")
+        self.gathers()
+        self.call("a", "Allgather", sequence_number=1)
+        self.await_waiting(1)
+        self.call("b", "Allgather", sequence_number=2)
+        self.all_hear(2, r"rank 1 \(b\) made call #2, and call #1 is due")
+
+    def test_a_party_that_does_not_come_is_named(self):
+        self.gathers()
+        self.call("b", "Allgather", sequence_number=1)
+        self.all_hear(1, r"^DEADLINE_EXCEEDED: call #1: waited 4s for rank 0 \(a\), rank 2 \(c\)")
+
+    def test_a_straggler_takes_no_part_in_the_next_training(self):
+        fresh = ["a2", "b2", "c2"]
+        self.gathers()
+        self.call("a", "Allgather", sequence_number=1)
+        self.await_waiting(1)
+        self.call("b2", "AllgatherV", buffer="b")
+        self.all_hear(1, r"rank 1 \(b\) was lost: it began a new training")
+        self.call("a2", "AllgatherV")
+        self.call("c2", "AllgatherV", buffer="cc")
+        self.all_hear(3, "^bcc$")
+        self.call("c", "Allgather", sequence_number=1)
+        self.all_hear(1, "it began a new training")
+        self.gathers(fresh, sequence_number=1)
+        self.gathers(["a3", "b2", "c2"], sequence_number=2)  # a new connection, in the same run
+
+    def test_revocation_and_the_coordinator(self):
+        self.call("a", "Allgather")
+        self.await_waiting(1)
+        self.assertIn("rank 2 (c): awaited", self.status())
+        self.succeeds(TUTTI, "cancel", "job=xgboost", f"listen=127.0.0.1:{self.port}")
+        self.all_hear(1, "the coordinator cancelled")
+        self.gathers()
+        self.call("a", "Allgather", sequence_number=1)
+        self.await_waiting(1)
+        self.pki("revoke", "name=c")
+        self.all_hear(1, r"rank 2 \(c\) was lost: .*was revoked")
+        self.call("a", "Allgather")
+        self.call("c", "Allgather")
+        self.assertRegex(self.answers(1)["c"], "^PERMISSION_DENIED.*was revoked")
+        self.await_waiting(1)
+
+    def test_an_older_xgboost_is_told_so(self):
+        self.call("a", "/xgboost.federated.Federated/Allreduce")
+        self.all_hear(1, "^UNIMPLEMENTED.*XGBoost before 2.1")
+
+
+if __name__ == "__main__":
+    unittest.main()
