@@ -97,7 +97,22 @@ START_TEST(no_job_starts_below_the_minimum_of_a_party_in_it)
     job.rank_keys[2] = job.rank_keys[3] = "min_parties=3";
     start_without_rank_1(&job);
     job_expect_others_to_fail(
-        &job, 1, (expected_failure){TUTTI_ERR_TIMEOUT, 1, 0, {"rank 1 (p1), which did not come"}});
+        &job, 1,
+        (expected_failure){TUTTI_ERR_TIMEOUT, ANY_CULPRIT, 0, {"1 (p1)", "which did not come"}});
+    job_close(&job);
+}
+END_TEST
+
+START_TEST(a_party_that_gives_up_leaves_alone_if_it_can_be_spared)
+{
+    test_job job = job_of_four("min_parties=2 join_grace=3");
+    job.body = sum_among;
+    job.argument = "p0p2";
+    job.rank_keys[3] = "connect_timeout=1.2";
+    start_without_rank_1(&job);
+    job_expect_failure(&job, 3, (expected_failure){TUTTI_ERR_TIMEOUT, 1, 0, {"did not come"}});
+    for (int rank = 0; rank <= 2; rank += 2)
+        ck_assert_int_eq(job_await_rank(&job, rank)->status, TUTTI_OK);
     job_close(&job);
 }
 END_TEST
@@ -181,6 +196,7 @@ void add_absence_tests(TCase *tests)
     tcase_add_loop_test(tests, a_job_of_four_starts_with_three_and_the_fourth_joins_the_next, 0, 2);
     tcase_add_test(tests, one_that_comes_within_the_grace_takes_part);
     tcase_add_test(tests, no_job_starts_below_the_minimum_of_a_party_in_it);
+    tcase_add_test(tests, a_party_that_gives_up_leaves_alone_if_it_can_be_spared);
     tcase_add_test(tests, a_latecomer_that_runs_out_of_time_is_told_why);
     tcase_add_loop_test(tests, a_party_that_dies_as_the_job_assembles_does_not_end_it, 0, 2);
     tcase_add_test(tests, a_restart_is_recognised_after_the_ranks_have_closed_up);

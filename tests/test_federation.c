@@ -287,6 +287,67 @@ START_TEST(a_party_that_breaks_the_rules_is_named)
 }
 END_TEST
 
+static tutti_status broadcast_until_failure(tutti_comm *comm, const test_job *job)
+{
+    static uint8_t data[32768];
+    (void)job;
+    for (;;)
+        TUTTI_TRY(tutti_broadcast(comm, data, sizeof data, TUTTI_U8, 0));
+}
+
+static const tutti_signature broadcast_of_a_chunk = {
+    .kind = TUTTI_CALL_BROADCAST, .count = 32768, .type_and_op = TUTTI_U8 << 4};
+
+START_TEST(results_do_not_pile_up_for_a_party_that_never_acknowledges)
+{
+    test_job job = {.size = 2, .body = broadcast_until_failure};
+    raw_party raw = {0};
+    start_all_but_rank_1(&job, &raw, 1);
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_START);
+    for (int call = 0; call < 2; call++) {
+        raw_call(&raw, broadcast_of_a_chunk);
+        raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK);
+    }
+    raw_call(&raw, broadcast_of_a_chunk);
+    ck_assert_ptr_nonnull(strstr(raw_verdict(&raw, TUTTI_ERR_PEER).text, "does not acknowledge"));
+    job_close(&job);
+}
+END_TEST
+
+static void await_the_mark(const test_job *job, int rank)
+{
+    (void)rank;
+    while (job->board->marked_ms == 0)
+        sleep_ms(1);
+}
+
+START_TEST(a_party_on_a_slow_link_keeps_its_seat_against_a_duplicate)
+{
+    test_job job = {.size = 2, .body = broadcast_until_failure, .rank_keys = {[2] = "rank=1"}};
+    raw_party raw = {0};
+    job.medium = OVER_FEDERATED;
+    job.keys = job.server_keys = "insecure=on";
+    job_open(&job);
+    job_start_server(&job);
+    job_start_rank(&job, 0);
+    Tutti__V1__Hello hello = raw_hello();
+    job.prepare = await_the_mark;
+    job_start_rank(&job, 2);
+    raw_dial(&raw, &job, "insecure=on", &hello);
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_START);
+    raw_call(&raw, broadcast_of_a_chunk);
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK);
+    job_mark(&job);
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_PULSE);
+    sleep_ms(1200);
+    raw_call(&raw, broadcast_of_a_chunk);
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK);
+    job_expect_failure(&job, 2, (expected_failure){TUTTI_ERR_MISMATCH, 1, 0, {"claimed twice"}});
+    raw_hang_up(&raw);
+    job_close(&job);
+}
+END_TEST
+
 static tutti_status reduce_with_a_latecomer(tutti_comm *comm, const test_job *job)
 {
     (void)job;
@@ -338,6 +399,8 @@ void add_federation_tests(TCase *tests)
     tcase_add_test(tests, resuming_takes_the_name_and_the_secret_and_fences_off_the_old_stream);
     tcase_add_test(tests, the_verdict_is_kept_until_it_is_acknowledged);
     tcase_add_loop_test(tests, beyond_a_limit_a_party_is_refused_and_others_are_served, 0, 2);
+    tcase_add_test(tests, results_do_not_pile_up_for_a_party_that_never_acknowledges);
+    tcase_add_test(tests, a_party_on_a_slow_link_keeps_its_seat_against_a_duplicate);
     tcase_add_test(tests, a_hundred_parties_run_a_job);
     tcase_add_test(tests, a_party_is_sent_its_own_block_and_no_other);
     tcase_add_loop_test(tests, a_party_that_breaks_the_rules_is_named, 0, 2);

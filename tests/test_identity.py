@@ -184,6 +184,24 @@ class Reloading(FederationTest):
         self.assertEqual([party.says()[:6] for party in parties], ["rank 0", "rank 1", "rank 2"])
         self.finishes(parties)
 
+    def test_a_dropped_ca_keeps_its_parties_out_of_jobs_that_have_not_started(self):
+        self.certify("other", "/CN=other CA", None)
+        self.certify("guest", "/CN=b", "other", CLIENT)
+        self.join_files("pki/server/ca.pem", "pki/ca.pem", "other.pem")
+        self.eventually(lambda: "reloaded the certificate" in self.log(), "no reload")
+        running = self.job("b", keys=" ".join(["parties=b job=running", *own("guest")]))
+        early = self.party("b", " ".join(own("guest")))
+        self.eventually(lambda: len(self.audit("joined")) == 2, "it does not join")
+        self.join_files("pki/server/ca.pem", "pki/ca.pem")
+        self.assertRegex(early.says(), "^TUTTI_ERR_AUTH .*no longer trusts")
+        self.finishes(running)
+
+    def test_an_outsider_learns_nothing_of_a_job(self):
+        self.job("a", "b", keys="parties=a,b")
+        words = "is among other parties"
+        said = self.diagnoses("admission", "TUTTI_ERR_MISMATCH", words, "c", "parties=c")
+        self.assertNotIn("a,b", said)
+
     def test_a_list_that_is_older_or_does_not_verify_changes_nothing(self):
         shutil.copy(self.folder / "pki/crl.pem", self.folder / "older.pem")
         self.pki("init", "dir=other", "address=h:1", "parties=x")

@@ -71,7 +71,8 @@ class Pki(FederationTest):
         self.enrol("c")
         self.assertEqual(self.pki("revoke", "name=a").count("Revoked serial"), 2)
         serial = self.openssl("x509 -in b/cert.pem -noout -serial").strip()
-        self.pki("revoke", serial)
+        self.enrol("b")
+        self.assertEqual(self.pki("revoke", serial).count("Revoked serial"), 2)
         self.assertIn("revoked already", self.pki("revoke", "name=a"))
         verify = ["openssl", "verify", "-crl_check", "-CRLfile", "pki/crl.pem", "-CAfile"]
         for name in "ab":

@@ -141,7 +141,7 @@ class Mistakes(XgboostTest):
         self.caller = Party(self.python("xgboost_caller.py", f"localhost:{self.port}", **PIPES))
 
     def call(self, connection, method, **fields):
-        fields = {"rank": "abc".index(connection[0])} | fields
+        fields = {"rank": "abc".find(connection[0])} | fields
         self.caller.tell(json.dumps([connection, method, fields]))
 
     def answers(self, count):
@@ -233,6 +233,42 @@ class Mistakes(XgboostTest):
         self.call("c", "Allgather")
         self.assertRegex(self.answers(1)["c"], "^PERMISSION_DENIED.*was revoked")
         self.await_waiting(1)
+
+    def test_a_party_that_restarts_between_calls_is_named(self):
+        self.gathers()
+        self.call("b2", "Allgather")
+        self.await_waiting(1)
+        self.call("a", "Allgather", sequence_number=1)
+        self.all_hear(1, r"rank 1 \(b\) was lost: it began a new training")
+
+    def test_a_stranger_is_refused_alone(self):
+        self.enrol("x")
+        self.gathers()
+        self.call("x", "Allgather", sequence_number=1, rank=0)
+        self.all_hear(1, "^PERMISSION_DENIED.*'x' is not among")
+        self.gathers(sequence_number=1)
+
+    def test_a_new_list_of_parties_ends_only_a_training_that_assembles(self):
+        config = self.folder / "pki/server/tutti.conf"
+        original = config.read_text()
+        self.gathers()
+        config.write_text(original.replace("a,b,c", "x,b,c"))
+        self.eventually(lambda: "reloaded the config" in self.log(), "no reload")
+        self.gathers(sequence_number=1)
+        self.call("b", "Allgather")
+        self.await_waiting(1)
+        config.write_text(original.replace("a,b,c", "a,x,c"))
+        self.all_hear(1, "parties changed")
+
+    def test_with_world_size_a_seat_stays_with_its_certificate(self):
+        self.server.kill()
+        self.server.wait()
+        config = self.folder / "pki/server/tutti.conf"
+        config.write_text(config.read_text().replace("parties = a,b,c", "world_size = 3"))
+        self.serve("protocol=xgboost")
+        self.gathers()
+        self.call("a", "Allgather", sequence_number=1, rank=1)
+        self.all_hear(1, r"^PERMISSION_DENIED.*of 'a' claims rank 1 \(b\)")
 
     def test_an_older_xgboost_is_told_so(self):
         self.call("a", "/xgboost.federated.Federated/Allreduce")

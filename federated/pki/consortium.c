@@ -389,24 +389,37 @@ tutti_status tutti_pki_init(const tutti_pki_order *order, FILE *out)
 
 /* ---- revoke ---- */
 
-static bool order_names(const tutti_pki_order *order, X509 *cert)
+/* A renewal keeps its key, so whoever holds that could use any of its certificates. */
+static bool order_names(const tutti_pki_order *order, const EVP_PKEY *key_of_serial, X509 *cert)
 {
     if (order->serial)
-        return tutti_equal_ignoring_case(order->serial, tutti_certificate_serial(cert).text);
+        return key_of_serial && EVP_PKEY_eq(key_of_serial, X509_get0_pubkey(cert)) == 1;
     return was_issued_to(cert, order->name);
+}
+
+/* Leaves only those that are to be revoked. False if the order names none at all. */
+static bool narrow_issued(consortium *self, const tutti_pki_order *order)
+{
+    EVP_PKEY *key = NULL;
+    bool known = false;
+    for (int i = 0; order->serial && !key && i < sk_X509_num(self->issued); i++)
+        if (tutti_equal_ignoring_case(
+                order->serial, tutti_certificate_serial(sk_X509_value(self->issued, i)).text))
+            key = X509_get_pubkey(sk_X509_value(self->issued, i));
+    for (int i = sk_X509_num(self->issued) - 1; i >= 0; i--) {
+        X509 *cert = sk_X509_value(self->issued, i);
+        known |= order_names(order, key, cert);
+        if (!order_names(order, key, cert) || is_revoked(self, cert))
+            X509_free(sk_X509_delete(self->issued, i));
+    }
+    EVP_PKEY_free(key);
+    return known;
 }
 
 static tutti_status revoke_named(consortium *self, const tutti_pki_order *order, FILE *out)
 {
     const tutti_path server = tutti_path_in(self->dir, "server");
-    bool known = false;
-    for (int i = sk_X509_num(self->issued) - 1; i >= 0; i--) {
-        X509 *cert = sk_X509_value(self->issued, i);
-        known |= order_names(order, cert);
-        if (!order_names(order, cert) || is_revoked(self, cert))
-            X509_free(sk_X509_delete(self->issued, i));
-    }
-    if (!known)
+    if (!narrow_issued(self, order))
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "this CA has signed nothing with the %s '%s'",
                           order->serial ? "serial" : "name",
                           order->serial ? order->serial : order->name);

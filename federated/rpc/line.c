@@ -31,6 +31,10 @@ bool tutti_line_next_batch(tutti_line *line, tutti_batch *batch)
         line->unconfirmed_bytes = 0;
         line->owes_ack = false;
     }
+    if (line->is_on_new_stream) {
+        line->is_on_new_stream = false;
+        return batch->count > 0;
+    }
     tutti_packet *packet;
     for (size_t nbytes = 0; batch->count < TUTTI_BATCH_PACKETS && nbytes < BATCH_BYTES &&
                             (packet = tutti_outbox_write_next(&line->outbox));

@@ -16,7 +16,8 @@ typedef struct {
     tutti_outbox outbox;
     uint64_t received, confirmed; /* notes, and how many of them our last ack covered */
     size_t unconfirmed_bytes;
-    bool owes_ack; /* even if there is nothing else to write */
+    bool is_on_new_stream; /* so the other end awaits an ack, which must not queue behind data */
+    bool owes_ack;         /* even if there is nothing else to write */
 } tutti_line;
 
 static inline void tutti_line_count(tutti_line *line, size_t data_bytes)

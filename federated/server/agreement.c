@@ -58,6 +58,9 @@ tutti_status tutti_take_announcement(tutti_delegate *delegate, const Tutti__V1__
     if (!is_between_calls(input) || !call->record || call->record->number <= input->record.number ||
         call->record->number <= input->passed)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it announced a call out of turn");
+    /* Each call starts with a whole window, so credit alone would not bound what is kept for it. */
+    if (delegate->line.outbox.nbytes > delegate->window_bytes)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it does not acknowledge its results");
     if (call->n_counts > 0 && !input->starts &&
         !(input->starts = malloc(2 * ((size_t)job->size + 1) * sizeof(size_t))))
         return TUTTI_OUT_OF_MEMORY();

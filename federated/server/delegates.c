@@ -74,14 +74,14 @@ static tutti_status check_connection_limit(const tutti_delegate *newcomer)
     const char *identity = tutti_applicant_identity(&newcomer->applicant);
     const int most = most_connections(newcomer->forum);
     int active = 0;
-    int dismissed = 0;
+    int absent = 0;
     for (tutti_delegate *other = newcomer->forum->delegates; other; other = other->next) {
         if (strcmp(tutti_applicant_identity(&other->applicant), identity) != 0)
             continue;
-        if (other->stage != TUTTI_DELEGATE_DISMISSED)
-            active += other->stream != NULL;
-        else if (++dismissed > most)
-            other->since_ms = INT64_MIN / 2; /* the oldest verdicts are kept no longer */
+        if (other->stream && other->stage != TUTTI_DELEGATE_DISMISSED)
+            active++;
+        else if (!other->member.job)
+            other->is_surplus |= ++absent > most; /* the oldest are kept no longer */
     }
     if (active <= most)
         return TUTTI_OK;
@@ -198,8 +198,8 @@ tutti_delegate *tutti_resume_session(tutti_delegate *old, tutti_delegate *newcom
     tutti_forum_drop(newcomer, "it resumed");
 
     old->attempt = hello->attempt;
-    old->member.away = false;
-    old->line.owes_ack = true;
+    old->member.away = old->is_surplus = false;
+    old->line.owes_ack = old->line.is_on_new_stream = true;
     memcpy(old->member.claim.origin, old->applicant.origin, sizeof before.origin);
     old->forum->lobby_has_changed = true;
     tutti_registry_hear(&old->forum->registry, &old->member);
@@ -236,7 +236,7 @@ void tutti_forum_tick(tutti_forum *forum)
     for (tutti_delegate *delegate = ticked ? forum->delegates : NULL, *next; delegate;
          delegate = next) {
         next = delegate->next;
-        if (has_overstayed(delegate)) {
+        if (delegate->is_surplus || has_overstayed(delegate)) {
             tutti_forum_drop(delegate, "it overstayed");
         } else if (delegate->has_session && delegate->line.confirmed < delegate->line.received) {
             /* On a slow link, this is all that a party hears while it uploads. */

@@ -116,6 +116,13 @@ static void record_delegate_departure(const tutti_member *member, const tutti_ca
                            &delegate->applicant, why);
 }
 
+static bool delegate_is_busy(const tutti_member *member)
+{
+    const tutti_delegate *delegate = (const tutti_delegate *)member;
+    return !member->away && (delegate->input.upload.sent < delegate->input.upload.total ||
+                             delegate->line.outbox.nbytes >= TUTTI_LEAST_WINDOW_BYTES / 2);
+}
+
 static const tutti_host aggregator_host = {.name = "aggregator",
                                            .admit = seat_delegate,
                                            .start = start_federated_job,
@@ -125,6 +132,7 @@ static const tutti_host aggregator_host = {.name = "aggregator",
                                            .release = release_federated_job,
                                            .can_spare = tutti_lobby_can_spare,
                                            .record_departure = record_delegate_departure,
+                                           .is_busy = delegate_is_busy,
                                            .record_refusal = record_delegate_refusal,
                                            .record_end = record_federated_end};
 

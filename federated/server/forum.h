@@ -39,6 +39,8 @@ struct tutti_delegate {
     tutti_delegate_stage stage;
     int64_t since_ms; /* it opened, or was dismissed */
 
+    bool is_surplus; /* its name has too many sessions with neither seat nor stream */
+
     void *stream; /* the transport's; NULL while the party is away */
     tutti_applicant applicant;
     bool has_session; /* its hello was accepted */

@@ -162,6 +162,19 @@ tutti_status tutti_gate_check_revocation(const tutti_gate *gate, const tutti_app
                                   describe_applicant_certificate(applicant).text);
 }
 
+tutti_status tutti_gate_check_standing(const tutti_gate *gate, const tutti_applicant *applicant)
+{
+    const tutti_certificates *authorities = gate->identity.authorities;
+    const X509 *root = sk_X509_value(applicant->path, sk_X509_num(applicant->path) - 1);
+    bool trusted = !root;
+    for (int i = 0; !trusted && i < sk_X509_num(authorities); i++)
+        trusted = X509_cmp(root, sk_X509_value(authorities, i)) == 0;
+    if (!trusted)
+        return TUTTI_FAIL(TUTTI_ERR_AUTH, "%s is from a CA that the aggregator no longer trusts",
+                          describe_applicant_certificate(applicant).text);
+    return tutti_gate_check_revocation(gate, applicant);
+}
+
 tutti_status tutti_gate_identify(const tutti_gate *gate, const char *pem,
                                  tutti_applicant *applicant)
 {

@@ -34,6 +34,9 @@ TUTTI_MUST_USE tutti_status tutti_gate_identify(const tutti_gate *gate, const ch
                                                 tutti_applicant *applicant);
 TUTTI_MUST_USE tutti_status tutti_gate_check_revocation(const tutti_gate *gate,
                                                         const tutti_applicant *applicant);
+/* The same, and that its CA is still in `ca`: for one whose job has yet to start. */
+TUTTI_MUST_USE tutti_status tutti_gate_check_standing(const tutti_gate *gate,
+                                                      const tutti_applicant *applicant);
 /* That `parties`, if it is set, lists the applicant. */
 TUTTI_MUST_USE tutti_status tutti_gate_check_name(const tutti_gate *gate,
                                                   const tutti_applicant *applicant);

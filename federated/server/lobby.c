@@ -22,11 +22,24 @@ static bool job_runs_without(const tutti_job *job, tutti_delegate *delegate)
            tutti_registry_fits(&delegate->forum->registry, &delegate->member, &(tutti_cause){0});
 }
 
+/* An outsider must neither learn a job's members nor, by a mismatch, end it as it assembles. */
+static tutti_status place_unless_outsider(tutti_delegate *delegate, const tutti_job *job)
+{
+    const char *roster = job ? job->members[0]->roster : NULL;
+    TUTTI_TRY(tutti_place_delegate(delegate, job));
+    if (roster && tutti_names_find(roster, delegate->member.claim.name) < 0 &&
+        !job_runs_without(job, delegate))
+        return TUTTI_FAIL(TUTTI_ERR_MISMATCH,
+                          "job '%s' is among other parties; give this job a name of its own",
+                          job->name);
+    return TUTTI_OK;
+}
+
 tutti_status tutti_lobby_vet(tutti_delegate *delegate)
 {
     const tutti_job *job = job_claimed_by(delegate);
     tutti_cause cause;
-    TUTTI_TRY(tutti_place_delegate(delegate, job));
+    TUTTI_TRY(place_unless_outsider(delegate, job));
     if (job_runs_without(job, delegate) ||
         tutti_registry_fits(&delegate->forum->registry, &delegate->member, &cause))
         return TUTTI_OK;
@@ -53,27 +66,17 @@ void tutti_lobby_enter(tutti_delegate *delegate)
 {
     tutti_forum *forum = delegate->forum;
     const tutti_job *job = job_claimed_by(delegate);
-    tutti_status status = tutti_place_delegate(delegate, job);
-    const char *roster = job ? job->members[0]->roster : NULL;
+    const tutti_status status = place_unless_outsider(delegate, job);
     forum->lobby_has_changed = true;
-    if (status == TUTTI_OK && job_runs_without(job, delegate)) {
-        make_delegate_wait(delegate);
-        return;
-    }
-    /* A mismatch ends a job that is assembling, which an outsider must not be able to do. */
-    if (status == TUTTI_OK && roster && tutti_names_find(roster, delegate->member.claim.name) < 0)
-        status = TUTTI_FAIL(TUTTI_ERR_MISMATCH,
-                            "job '%s' is among other parties; give this job a name of its own",
-                            job->name);
     if (status != TUTTI_OK) {
         tutti_delegate_refuse(delegate, status);
-        return;
+    } else if (job_runs_without(job, delegate)) {
+        make_delegate_wait(delegate);
+    } else {
+        delegate->stage = delegate->stage == TUTTI_DELEGATE_NEW ? TUTTI_DELEGATE_APPLYING
+                                                                : TUTTI_DELEGATE_ADMITTED;
+        tutti_registry_join(&forum->registry, &delegate->member);
     }
-    if (delegate->stage == TUTTI_DELEGATE_NEW)
-        delegate->stage = TUTTI_DELEGATE_APPLYING;
-    else
-        delegate->stage = TUTTI_DELEGATE_ADMITTED;
-    tutti_registry_join(&forum->registry, &delegate->member);
 }
 
 /* The most that any of those present asks for. `except` may be NULL. */
@@ -91,7 +94,7 @@ static int quorum_of(const tutti_job *job, const tutti_member *except)
 
 bool tutti_lobby_can_spare(const tutti_member *member)
 {
-    return quorum_of(member->job, member) < member->job->size;
+    return member->job->present > 1 && quorum_of(member->job, member) < member->job->size;
 }
 
 static void start_job_if_ready(tutti_forum *forum, tutti_job *job)
@@ -141,7 +144,8 @@ void tutti_lobby_follow_gate(tutti_forum *forum)
             delegate->stage = TUTTI_DELEGATE_WAITING;
         }
         if (delegate->stage != TUTTI_DELEGATE_DISMISSED &&
-            tutti_gate_check_revocation(&forum->venue->gate, &delegate->applicant) != TUTTI_OK)
+            (delegate->member.job ? tutti_gate_check_revocation : tutti_gate_check_standing)(
+                &forum->venue->gate, &delegate->applicant) != TUTTI_OK)
             tutti_delegate_put_out(delegate, TUTTI_ERR_AUTH, tutti_last_error());
     }
     forum->lobby_has_changed = true;

@@ -63,6 +63,13 @@ static tutti_status admit_xgboost_call(xgboost_service *self, tutti_xgboost_call
     int open = 0;
     TUTTI_TRY(identify_xgboost_caller(self, call));
     TUTTI_TRY(tutti_xgboost_kind_of(method, &call->request.kind));
+    bool is_seated = false;
+    for (int rank = 0; rank < self->training.size; rank++)
+        is_seated |= self->training.seats[rank].taken &&
+                     !strcmp(self->training.seats[rank].applicant.name, call->applicant.name);
+    /* A stranger is refused alone, or any certificate from the CA could end a training. */
+    if (!is_seated)
+        TUTTI_TRY(tutti_gate_check_name(&self->training.venue->gate, &call->applicant));
     const char *identity = tutti_applicant_identity(&call->applicant);
     for (const tutti_xgboost_call *other = self->training.calls; other; other = other->next)
         open += !strcmp(tutti_applicant_identity(&other->applicant), identity);

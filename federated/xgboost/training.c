@@ -136,6 +136,12 @@ static tutti_phrase describe_xgboost_caller(const tutti_xgboost_call *call)
                              call->applicant.origin);
 }
 
+static bool name_may_take_rank(const tutti_gate *gate, const char *name, int rank)
+{
+    return !tutti_gate_parties(gate) || tutti_gate_is_insecure(gate) ||
+           tutti_names_find(tutti_gate_parties(gate), name) == rank;
+}
+
 /* A training keeps the names that it started with, whatever `parties` says later. */
 static tutti_status check_claim_to_rank(const tutti_training *training,
                                         const tutti_xgboost_call *call)
@@ -150,15 +156,12 @@ static tutti_status check_claim_to_rank(const tutti_training *training,
                           "a client (%s) claims rank %" PRId64
                           ", and the aggregator has ranks 0 to %d",
                           describe_xgboost_caller(call).text, rank, size - 1);
-    if (!tutti_gate_parties(gate) || tutti_gate_is_insecure(gate))
-        return tutti_xgboost_check(&call->request, size);
     const tutti_xgboost_seat *seat = &training->seats[rank];
     if (!begins && seat->taken ? strcmp(seat->applicant.name, name) != 0
-                               : tutti_names_find(tutti_gate_parties(gate), name) != rank)
+                               : !name_may_take_rank(gate, name, (int)rank))
         return TUTTI_FAIL(TUTTI_ERR_AUTH,
-                          "the certificate of '%s' claims %s; set federated_rank to the place of "
-                          "its name in the aggregator's parties",
-                          name, tutti_describe_seat(training, (int)rank).text);
+                          "the certificate of '%s' claims %s; check its federated_rank", name,
+                          tutti_describe_seat(training, (int)rank).text);
     return tutti_xgboost_check(&call->request, size);
 }
 
@@ -180,16 +183,16 @@ static bool belongs_to_an_ended_training(const tutti_training *training,
     return true;
 }
 
+/* If no one waits, it has finished as far as anyone can tell. One who calls later learns better. */
 static void end_training_that_is_left(tutti_training *training, int rank)
 {
-    const tutti_cause cause =
-        training->waiting == 0
-            ? (tutti_cause){.status = TUTTI_OK, .culprit = TUTTI_NO_RANK}
-            : tutti_make_cause(
-                  TUTTI_ERR_PEER, rank,
-                  "%s was lost: it began a new training, as the others made call #%" PRIu64,
-                  tutti_describe_seat(training, rank).text, training->sequence);
-    tutti_training_end(training, &cause);
+    const tutti_cause cause = tutti_make_cause(
+        TUTTI_ERR_PEER, rank, "%s was lost: it began a new training in place of call #%" PRIu64,
+        tutti_describe_seat(training, rank).text, training->sequence);
+    tutti_training_end(training, training->waiting > 0 ? &cause
+                                                       : &(tutti_cause){.status = TUTTI_OK,
+                                                                        .culprit = TUTTI_NO_RANK});
+    training->former_outcome = cause;
 }
 
 static bool call_fits_training(const tutti_training *training, const tutti_xgboost_call *call,
@@ -300,11 +303,17 @@ void tutti_training_lose(tutti_xgboost_call *call)
 
 void tutti_training_review(tutti_training *training)
 {
-    for (int rank = 0; rank < training->size; rank++)
-        if (tutti_gate_check_revocation(&training->venue->gate, &training->seats[rank].applicant) !=
-            TUTTI_OK)
+    const tutti_gate *gate = &training->venue->gate;
+    const bool assembles = training->sequence == 0;
+    bool list_fits = training->size == size_of_next_training(training);
+    for (int rank = 0; rank < training->size; rank++) {
+        const tutti_xgboost_seat *seat = &training->seats[rank];
+        list_fits &= !seat->taken || name_may_take_rank(gate, seat->applicant.name, rank);
+        if ((assembles ? tutti_gate_check_standing
+                       : tutti_gate_check_revocation)(gate, &seat->applicant) != TUTTI_OK)
             lose_training_rank(training, rank, tutti_make_phrase("%s", tutti_last_error()).text);
-    if (training->sequence == 0 && training->size != size_of_next_training(training))
+    }
+    if (assembles && !list_fits)
         tutti_training_end(training,
                            &(tutti_cause){TUTTI_ERR_MISMATCH, TUTTI_NO_RANK,
                                           "the aggregator's parties changed; start again"});

@@ -79,7 +79,7 @@ const cli_command pki_command = {
     "  request  a site makes its key, unless it has one, and a request to send\n"
     "  sign     the coordinator gives the request's key a name, and writes the site's files\n"
     "           to DIR/parties/NAME; signing it again renews the certificate\n"
-    "  revoke   the coordinator withdraws all of a party's certificates, or one\n"
+    "  revoke   the coordinator withdraws all of a party's certificates, or all with one's key\n"
     "\n"
     "With role=server, name lists the aggregator's host names, and is by default that of "
     "address.\n",

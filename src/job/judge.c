@@ -137,11 +137,10 @@ static void tell_whom_it_awaits(tutti_registry *registry, tutti_member *member, 
     registry->host->notify(member, describe_wait(member, waited_ms, " so far", &job->awaited).text);
 }
 
-static void end_unassembled_job(tutti_registry *registry, tutti_job *job, int64_t waited_ms)
+static tutti_cause describe_unassembled_job(const tutti_job *job, int64_t waited_ms)
 {
     const tutti_cause missing = list_missing_ranks(job);
-    const tutti_cause cause = describe_wait(job->members[0], waited_ms, "", &missing);
-    tutti_registry_end_job(registry, job, &cause);
+    return describe_wait(job->members[0], waited_ms, "", &missing);
 }
 
 static void begin_roll_call(tutti_registry *registry, tutti_member *stalled, int64_t waited_ms)
@@ -192,9 +191,11 @@ void tutti_registry_take_remark(tutti_registry *registry, tutti_member *member,
         tell_whom_it_awaits(registry, member, remark->waited_ms);
         return;
     case TUTTI_REMARK_STALLED:
-        if (!job->running)
-            end_unassembled_job(registry, job, remark->waited_ms);
-        else if (!job->stalled)
+        if (!job->running) {
+            cause = describe_unassembled_job(job, remark->waited_ms);
+            break;
+        }
+        if (!job->stalled)
             begin_roll_call(registry, member, remark->waited_ms);
         return;
     case TUTTI_REMARK_LINK:
@@ -214,7 +215,7 @@ void tutti_registry_take_remark(tutti_registry *registry, tutti_member *member,
         cause = tutti_make_cause(tutti_status_from_peer(remark->status), member->rank,
                                  "%s failed: %s", who.text, remark->text);
     }
-    tutti_registry_end_job(registry, job, &cause);
+    tutti_registry_let_go(registry, member, &cause);
 }
 
 static bool is_finalizing(const tutti_member *member)
@@ -280,7 +281,9 @@ static void check_job_clocks(tutti_registry *registry, tutti_job *job)
         tutti_registry_end_job(registry, job, &cause);
     } else if (!job->running &&
                tutti_has_run_out(registry->limits.connect_timeout_ms, now_ms - job->created_ms)) {
-        end_unassembled_job(registry, job, registry->limits.connect_timeout_ms);
+        const tutti_cause cause =
+            describe_unassembled_job(job, registry->limits.connect_timeout_ms);
+        tutti_registry_end_job(registry, job, &cause);
     }
 }
 

@@ -126,19 +126,30 @@ void tutti_registry_unseat(tutti_registry *registry, tutti_member *member)
         free_job(registry, job);
 }
 
+static void part_with_member(tutti_registry *registry, tutti_member *member,
+                             const tutti_cause *cause, bool is_replaced)
+{
+    const tutti_host *host = registry->host;
+    if (member->job->running || !host->can_spare || !(is_replaced || host->can_spare(member))) {
+        tutti_registry_end_job(registry, member->job, cause);
+        return;
+    }
+    host->record_departure(member, cause);
+    tutti_registry_unseat(registry, member);
+    host->dismiss(member, cause);
+}
+
+void tutti_registry_let_go(tutti_registry *registry, tutti_member *member, const tutti_cause *cause)
+{
+    part_with_member(registry, member, cause, false);
+}
+
 static void lose_member(tutti_registry *registry, tutti_member *member, const char *how,
                         bool is_replaced)
 {
-    const tutti_host *host = registry->host;
     const tutti_cause cause = tutti_make_cause(TUTTI_ERR_PEER, member->rank, "%s was lost: %s",
                                                tutti_describe_member(member).text, how);
-    if (member->job->running || !host->can_spare || !(is_replaced || host->can_spare(member))) {
-        tutti_registry_end_job(registry, member->job, &cause);
-        return;
-    }
-    host->record_departure(member, &cause);
-    tutti_registry_unseat(registry, member);
-    host->dismiss(member, &cause);
+    part_with_member(registry, member, &cause, is_replaced);
 }
 
 void tutti_registry_lose(tutti_registry *registry, tutti_member *member, const char *how)
@@ -318,6 +329,13 @@ void tutti_registry_join(tutti_registry *registry, tutti_member *member)
         tutti_registry_start_job(registry, job);
 }
 
+/* On a slow link, an answer may queue behind much data. */
+static int64_t grace_for(const tutti_registry *registry, const tutti_member *holder)
+{
+    const bool is_busy = holder && registry->host->is_busy && registry->host->is_busy(holder);
+    return RIVAL_GRACE_MS + (is_busy ? holder->job->peer_timeout_ms / 3 : 0);
+}
+
 /* A holder that answers was claimed twice. One that does not was restarted: its old run ends. */
 static bool settle_rival(tutti_registry *registry, tutti_member *rival)
 {
@@ -328,7 +346,7 @@ static bool settle_rival(tutti_registry *registry, tutti_member *rival)
         holder && holder->claim.certified && strcmp(holder->claim.name, rival->claim.name) != 0;
     const bool holder_lives = holder && (is_stranger || !(holder->pinged || holder->away));
     if (contested && !holder_lives &&
-        registry->clock.now_ms - rival->rival_since_ms < RIVAL_GRACE_MS)
+        registry->clock.now_ms - rival->rival_since_ms < grace_for(registry, holder))
         return false;
 
     tutti_cause cause;

@@ -73,6 +73,7 @@ typedef struct {
      * loss of a member as they assemble, if they can spare it or it was restarted. */
     bool (*can_spare)(const tutti_member *member);
     void (*record_departure)(const tutti_member *member, const tutti_cause *why);
+    bool (*is_busy)(const tutti_member *member); /* its link is full of data */
     void (*record_refusal)(const tutti_member *member, const tutti_cause *why);
     void (*record_end)(void *context, const tutti_job *job, const tutti_cause *outcome);
 } tutti_host;
@@ -107,6 +108,9 @@ void tutti_registry_join(tutti_registry *registry, tutti_member *member);
 void tutti_registry_refuse(tutti_registry *registry, tutti_member *member, const tutti_cause *why);
 /* The member's connection is gone. The registry keeps no pointer to it afterwards. */
 void tutti_registry_lose(tutti_registry *registry, tutti_member *member, const char *how);
+/* Ends the job with `cause`, unless it has yet to start and can do without the member. */
+void tutti_registry_let_go(tutti_registry *registry, tutti_member *member,
+                           const tutti_cause *cause);
 void tutti_registry_settle_rivals(tutti_registry *registry);
 /* Dismisses every member and frees the job. */
 void tutti_registry_end_job(tutti_registry *registry, tutti_job *job, const tutti_cause *outcome);
