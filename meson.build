@@ -20,12 +20,13 @@ endif
 public_includes = include_directories('include')
 includes = [public_includes, include_directories('src', '.')]
 threads = dependency('threads')
+libdl = cc.find_library('dl', required: false)  # part of libc since glibc 2.34
 libm = cc.find_library('m', required: false)
 
 sources = []
 generated_headers = []
-dependencies = [threads]
-link_flags = ['-pthread']
+dependencies = [threads, libdl]
+link_flags = ['-pthread'] + (libdl.found() ? ['-ldl'] : [])
 subdir('src')
 subdir('federated')
 
@@ -48,3 +49,4 @@ cli = executable('tutti', cli_sources, dependencies: internal_dep, install: true
 subdir('examples')
 subdir('bench')
 subdir('tests')
+subdir('tests/device')

@@ -118,6 +118,14 @@ tutti_status tutti_print(tutti_comm *comm, const char *text);
  * be called from any thread, should not block, and must not call tutti. */
 void tutti_set_log(void (*write)(void *user, tutti_log_level level, const char *line), void *user);
 
+/* ---- GPUs ---- */
+
+/* Loads the CUDA driver and makes that GPU's primary context current on this thread, as
+ * cudaSetDevice does. A communicator without a device takes this thread's at its creation or its
+ * next collective, and keeps it. Its collectives then accept that GPU's memory too: synchronise the
+ * stream that produces a buffer before the call; the results are complete when it returns. */
+tutti_status tutti_set_device(int ordinal);
+
 /* ---- Collectives ----
  *
  * Every rank makes the same calls in the same order. Each blocks until this rank's part is done.

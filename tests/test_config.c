@@ -117,8 +117,21 @@ static const struct {
     {"listen=*:1", "a key for a server"},
     {"config=/no/such/file", "/no/such/file"},
     {"token=top secret", "follows a secret"},
+    {"device=gpu", "auto, or a GPU's ordinal"},
+    {"dmlc_communicator=in-memory", "for dmlc_communicator: expected rabit|federated"},
+    {"dmlc_tracker_url=h", "did you mean 'dmlc_tracker_uri'"},
+    {"dmlc_tracker_uri=h", "dmlc_tracker_port is missing"},
+    {"dmlc_tracker_port=1", "dmlc_tracker_uri is missing"},
+    {"dmlc_tracker_uri=h dmlc_tracker_port=0", "for dmlc_tracker_port"},
+    {"dmlc_tracker_uri=h dmlc_tracker_port=1 address=h:1", "twice, once as dmlc_tracker_uri"},
+    {"dmlc_tracker_uri=h dmlc_tracker_port=1 tracker=embedded", "tracker is given twice"},
+    {"dmlc_tracker_uri=h dmlc_tracker_port=1 federated_server_address=h:2", "choose one"},
+    {"dmlc_timeout=1 timeout=1", "timeout is given twice, once as dmlc_timeout"},
+    {"dmlc_task_id=0123456789012345678901234567890123456789012345678901234567890123", "63 bytes"},
+    {"xgboost_communicator=rabit federated_client_key=k", "key asks for protection"},
 #ifdef TUTTI_WITH_FEDERATED
     {"backend=federated address=h:1", "ca is missing"},
+    {"federated_server_address=h:1 federated_world_size=2 federated_rank=0", "insecure=on"},
     {"backend=federated insecure=on", "needs the aggregator's address"},
     {"backend=federated insecure=on address=h:1 token=secret_word", "token asks for protection"},
     {"backend=federated insecure=on address=h:1 world_size=1025", "limit of 1024"},
@@ -165,8 +178,6 @@ START_TEST(what_this_release_lacks_is_refused_not_ignored)
     setenv("TUTTI_CONFIG", "secure_aggregation=on", 1);
     ck_assert_int_eq(tutti_create("backend=federated insecure=on address=h:1", &comm),
                      TUTTI_ERR_UNSUPPORTED);
-    unsetenv("TUTTI_CONFIG");
-    ck_assert_int_eq(tutti_create("device=0", &comm), TUTTI_ERR_UNSUPPORTED);
 }
 END_TEST
 
@@ -193,6 +204,69 @@ START_TEST(paths_in_a_file_are_relative_to_it)
 }
 END_TEST
 
+static const struct {
+    const char *config, *settings;
+} aliases[] = {
+    {"{\"dmlc_communicator\": \"rabit\", \"dmlc_tracker_uri\": \"h\", \"dmlc_tracker_port\": 9091,"
+     " \"dmlc_task_id\": \"[a]:1\", \"dmlc_timeout\": 7, \"dmlc_retry\": 3, \"n_workers\": 4,"
+     " \"dmlc_nccl_path\": \"\"}",
+     "backend=socket|address=h:9091|tracker=external|dmlc_task_id=[a]:1|timeout=7|world_size="},
+    {"DMLC_TRACKER_URI=::1 DMLC_TRACKER_PORT=1 DMLC_NUM_WORKER=2 DMLC_NUM_ATTEMPT=0 "
+     "DMLC_WORKER_CONNECT_RETRY=5 DMLC_TASK_ID=''",
+     "address=[::1]:1|tracker=external|rank=|world_size=|dmlc_task_id="},
+    {"xgboost_communicator=RABIT federated_server_address=h:1 federated_rank=1",
+     "backend=socket|address=|rank=0"},
+#ifdef TUTTI_WITH_FEDERATED
+    {"XGBOOST_COMMUNICATOR=federated FEDERATED_SERVER_ADDRESS=h:2 FEDERATED_WORLD_SIZE=3 "
+     "FEDERATED_RANK=2 federated_server_cert_path='' dmlc_tracker_uri=t dmlc_task_id=a insecure=on",
+     "backend=federated|address=h:2|world_size=3|rank=2|federated_rank=2|ca=|dmlc_task_id="},
+    {"federated_server_address=h:2 insecure=on", "backend=federated|address=h:2"},
+#endif
+};
+
+START_TEST(xgboost_settings_stand_for_ours_as_a_string_and_as_a_file)
+{
+    expect_settings(aliases[_i].config, aliases[_i].settings);
+    expect_settings(file_with(aliases[_i].config, strlen(aliases[_i].config)).text,
+                    aliases[_i].settings);
+}
+END_TEST
+
+START_TEST(an_alias_and_its_key_override_each_other_across_sources)
+{
+    expect_settings(tutti_make_phrase("dmlc_timeout=1 %s", file_with("timeout=2", 9).text).text,
+                    "timeout=1");
+    expect_settings(tutti_make_phrase("timeout=1 %s", file_with("dmlc_timeout=2", 14).text).text,
+                    "timeout=1");
+    setenv("TUTTI_CONFIG", "job=outer dmlc_timeout=3", 1);
+    expect_settings("", "job=outer|timeout=3");
+    expect_settings("dmlc_tracker_uri=h dmlc_tracker_port=1", "job=default|timeout=30m");
+}
+END_TEST
+
+static tutti_status expect_ranks_in_order_of_task(tutti_comm *comm, const test_job *job)
+{
+    REQUIRE(tutti_rank(comm) == *tutti_setting(comm, "dmlc_task_id") - 'a', "task %s has rank %d",
+            tutti_setting(comm, "dmlc_task_id"), tutti_rank(comm));
+    return sum_ranks(comm, job);
+}
+
+START_TEST(task_ids_order_the_ranks)
+{
+    test_job job = {.size = 3,
+                    .server_assigns_ranks = true,
+                    .server_keys = "world_size=3",
+                    .rank_keys = {"dmlc_task_id=c", "dmlc_task_id=b", "dmlc_task_id=a"},
+                    .body = expect_ranks_in_order_of_task};
+    job_open(&job);
+    job_start_server(&job);
+    for (int process = 0; process < job.size; process++, sleep_ms(50))
+        job_start_rank(&job, process);
+    job_expect_success(&job);
+    job_close(&job);
+}
+END_TEST
+
 #define SLURM_STEP "SLURM_PROCID=3 SLURM_NTASKS=9 SLURM_STEP_NUM_TASKS=8 SLURM_STEP_ID=0 "
 
 static const struct {
@@ -207,6 +281,7 @@ static const struct {
     {SLURM_STEP "JOB_COMPLETION_INDEX=1 RANK=5 WORLD_SIZE=6", "address=h:1", "rank=5|world_size=6"},
     {"JOB_COMPLETION_INDEX=2", "address=h:1 world_size=3", "rank=2|world_size=3"},
     {"RANK=5 WORLD_SIZE=6", "address=h:1 rank=0 world_size=2", "rank=0|world_size=2"},
+    {SLURM_STEP, "dmlc_tracker_uri=h dmlc_tracker_port=1", "rank=|world_size="},
     {"RANK=5 WORLD_SIZE=6", "", NULL},
     {"JOB_COMPLETION_INDEX=2", "address=h:1", NULL},
     {"PMI_RANK=x PMI_SIZE=2", "address=h:1", NULL},
@@ -236,5 +311,8 @@ void add_config_tests(TCase *tests)
     tcase_add_test(tests, what_this_release_lacks_is_refused_not_ignored);
     tcase_add_test(tests, sources_stack_key_by_key);
     tcase_add_test(tests, paths_in_a_file_are_relative_to_it);
+    ADD_FOR_EACH(tests, xgboost_settings_stand_for_ours_as_a_string_and_as_a_file, aliases);
+    tcase_add_test(tests, an_alias_and_its_key_override_each_other_across_sources);
+    tcase_add_test(tests, task_ids_order_the_ranks);
     ADD_FOR_EACH(tests, the_innermost_launcher_fills_in_rank_and_size, launches);
 }

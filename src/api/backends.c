@@ -24,8 +24,7 @@ static tutti_status create_solo(tutti_session *session, void **state)
 static tutti_status run_solo(void *state, const tutti_collective *call)
 {
     (void)state;
-    tutti_copy_own_block(call, 0);
-    return TUTTI_OK;
+    return tutti_copy_own_block(call, 0);
 }
 
 static const char *name_solo(const void *state, int rank)

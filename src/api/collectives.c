@@ -111,25 +111,56 @@ static tutti_status describe_collective(const tutti_comm *comm, const block_coun
     return check_buffers(call, rank, size);
 }
 
+void tutti_comm_skip_call(tutti_comm *comm)
+{
+    tutti_history_enter(&comm->session.history, (tutti_signature){.kind = TUTTI_CALL_REFUSED});
+    tutti_history_finish(&comm->session.history);
+}
+
+static tutti_status refuse_call(tutti_comm *comm, const char *name, tutti_status status)
+{
+    tutti_comm_skip_call(comm);
+    return TUTTI_FAIL(status, "%s: %s", name, tutti_last_error());
+}
+
+static inline tutti_status conclude_call(tutti_comm *comm, const char *name, tutti_status status)
+{
+    if (status != TUTTI_OK)
+        return tutti_comm_report(comm, name, comm->session.history.current.number);
+    tutti_history_finish(&comm->session.history);
+    return TUTTI_OK;
+}
+
+/* Once this process has selected a GPU, any buffer may lie on one. */
+__attribute__((noinline)) static tutti_status
+make_call_with_gpus(tutti_comm *comm, const tutti_collective *call, const char *name)
+{
+    tutti_session *session = &comm->session;
+    tutti_placement placement;
+    tutti_comm_adopt_device(comm);
+    const tutti_status status = tutti_stage_locate(&comm->stage, session, call, &placement);
+    if (status == TUTTI_ERR_ARGUMENT)
+        return refuse_call(comm, name, status);
+    tutti_history_enter(&session->history, tutti_sign(call, session->size));
+    return conclude_call(comm, name,
+                         status == TUTTI_OK
+                             ? tutti_stage_run(&comm->stage, session, call, &placement)
+                             : tutti_session_raise_fault(session, status));
+}
+
 static tutti_status make_call(tutti_comm *comm, tutti_collective *call, const block_counts *given)
 {
     const char *name = tutti_call_shapes[call->kind].name;
     TUTTI_TRY(tutti_comm_check(comm, name));
     tutti_session *session = &comm->session;
     const int size = session->size;
-    tutti_status status = describe_collective(comm, given, session->rank, size, call);
-    if (status != TUTTI_OK) {
-        /* It takes its number, so that ranks which did make it never get the next call's data. */
-        tutti_history_enter(&session->history, (tutti_signature){.kind = TUTTI_CALL_REFUSED});
-        tutti_history_finish(&session->history);
-        return TUTTI_FAIL(status, "%s: %s", name, tutti_last_error());
-    }
-    tutti_history_enter(&session->history, tutti_sign(call, size));
-    status = session->backend->run(session->state, call);
+    const tutti_status status = describe_collective(comm, given, session->rank, size, call);
     if (status != TUTTI_OK)
-        return tutti_comm_report(comm, name, session->history.current.number);
-    tutti_history_finish(&session->history);
-    return TUTTI_OK;
+        return refuse_call(comm, name, status);
+    if (atomic_load_explicit(&tutti_driver_is_ready, memory_order_acquire))
+        return make_call_with_gpus(comm, call, name);
+    tutti_history_enter(&session->history, tutti_sign(call, size));
+    return conclude_call(comm, name, session->backend->run(session->state, call));
 }
 
 tutti_status tutti_allreduce(tutti_comm *comm, const void *send, void *recv, size_t count,

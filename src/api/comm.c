@@ -52,6 +52,7 @@ tutti_status tutti_comm_check(tutti_comm *comm, const char *call)
 static void free_comm(tutti_comm *comm)
 {
     tutti_session_close(&comm->session);
+    tutti_cache_close(comm->stage.cache);
     free(comm->starts);
     free(comm);
 }
@@ -76,6 +77,8 @@ tutti_status tutti_create(const char *config, tutti_comm **comm)
     tutti_session *session = &made->session;
     made->fork_generation = tutti_fork_generation();
     tutti_status status = tutti_session_open(session, config);
+    if (status == TUTTI_OK)
+        status = tutti_comm_select_given_device(made);
     if (status == TUTTI_OK) {
         session->backend = tutti_backend_for(&session->config);
         status = session->backend->create(session, &session->state);
@@ -100,8 +103,12 @@ tutti_status tutti_connect(tutti_comm *comm)
     if (status == TUTTI_OK) {
         note_place_in_job(comm);
         comm->starts = malloc(2 * ((size_t)session->size + 1) * sizeof(size_t));
-        if (!comm->starts)
-            status = tutti_session_raise_fault(session, TUTTI_OUT_OF_MEMORY());
+        if (comm->starts)
+            status = tutti_comm_select_device_by_position(comm);
+        else
+            status = TUTTI_OUT_OF_MEMORY();
+        if (status != TUTTI_OK)
+            status = tutti_session_raise_fault(session, status);
     }
     return status == TUTTI_OK ? TUTTI_OK : tutti_comm_report(comm, "connect", 0);
 }
@@ -175,13 +182,17 @@ const char *tutti_rank_name(const tutti_comm *comm, int rank)
 
 const char *tutti_setting(const tutti_comm *comm, const char *key)
 {
-    const tutti_key known = comm && key ? tutti_key_named(key) : TUTTI_KEY_COUNT;
+    tutti_key known = comm && key ? tutti_key_named(key) : TUTTI_KEY_COUNT;
+    if (known < TUTTI_KEY_COUNT && tutti_key_about(known)->same_as)
+        known = tutti_key_named(tutti_key_about(known)->same_as);
     if (known == TUTTI_KEY_COUNT || tutti_key_about(known)->secret)
         return NULL;
     if (known == TUTTI_KEY_RANK && *comm->rank_text)
         return comm->rank_text;
     if (known == TUTTI_KEY_WORLD_SIZE && *comm->size_text)
         return comm->size_text;
+    if (known == TUTTI_KEY_DEVICE && *comm->device_text)
+        return comm->device_text;
     return comm->session.config.text[known];
 }
 

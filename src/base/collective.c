@@ -1,5 +1,7 @@
 #include "base/collective.h"
 
+#include "base/staging.h"
+
 #define OWN TUTTI_HOLDS_OWN_BLOCK
 #define ALL TUTTI_HOLDS_ALL_BLOCKS
 
@@ -39,18 +41,17 @@ bool tutti_lay_out(const size_t *counts, int size, size_t element_bytes, size_t 
     return true;
 }
 
-void tutti_copy_own_block(const tutti_collective *call, int rank)
+tutti_status tutti_copy_own_block(const tutti_collective *call, int rank)
 {
     const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
     const size_t nbytes = tutti_block_bytes(&call->blocks, rank);
     if (nbytes == 0 || (tutti_call_has_root(shape) && rank != call->root))
-        return;
+        return TUTTI_OK;
     const uint8_t *from = call->send;
     uint8_t *to = call->recv;
     if (shape->send == TUTTI_HOLDS_ALL_BLOCKS)
         from += tutti_block_start(&call->blocks, rank);
     if (shape->recv == TUTTI_HOLDS_ALL_BLOCKS)
         to += tutti_block_start(&call->recv_blocks, rank);
-    if (from != to)
-        memcpy(to, from, nbytes);
+    return from == to ? TUTTI_OK : tutti_staged_copy(call->staging, to, from, nbytes);
 }

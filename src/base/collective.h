@@ -49,15 +49,18 @@ typedef struct {
     const size_t *starts; /* else one offset per rank, then the total */
 } tutti_layout;
 
+typedef struct tutti_staging tutti_staging;
+
 typedef struct {
     tutti_call_kind kind;
+    int root; /* 0 where there is none */
     const uint8_t *send;
     uint8_t *recv; /* in a broadcast, the same as `send` */
     tutti_layout blocks;
     tutti_layout recv_blocks; /* differs from `blocks` in alltoallv alone */
     tutti_type type;
-    tutti_op op; /* TUTTI_SUM where there is none */
-    int root;    /* 0 where there is none */
+    tutti_op op;            /* TUTTI_SUM where there is none */
+    tutti_staging *staging; /* unless NULL, the buffers are reached through it alone: staging.h */
 } tutti_collective;
 
 typedef struct {
@@ -136,7 +139,8 @@ static inline size_t tutti_recv_bytes(const tutti_collective *call, int rank, in
     return tutti_extent_bytes(shape->recv, &call->recv_blocks, rank, size);
 }
 
-/* Copies what `rank` sends to itself. In a job of one rank, that is the whole collective. */
-void tutti_copy_own_block(const tutti_collective *call, int rank);
+/* Copies what `rank` sends to itself. In a job of one rank, that is the whole collective.
+ * It fails only as tutti_staged_copy does. */
+tutti_status tutti_copy_own_block(const tutti_collective *call, int rank);
 
 #endif

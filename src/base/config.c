@@ -1,6 +1,7 @@
 /* Stacks the sources of a config, and checks the keys against each other. */
 #include "base/config.h"
 
+#include "base/config_aliases.h"
 #include "base/config_syntax.h"
 #include "base/file.h"
 #include "base/launcher.h"
@@ -58,6 +59,8 @@ static tutti_status take_pair(void *context, tutti_key key, const char *value)
 {
     const config_source *source = context;
     const tutti_key_info *about = tutti_key_about(key);
+    if (key == TUTTI_KEY_IGNORED || (about->may_be_empty && !*value))
+        return TUTTI_OK;
     if (source->config->text[key])
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "%s is given twice", about->name);
     if (source->file && key == TUTTI_KEY_CONFIG)
@@ -72,6 +75,7 @@ static tutti_status take_pair(void *context, tutti_key key, const char *value)
 /* Moves the keys that `config` lacks out of `under`. */
 static void fill_from_under(tutti_config *config, tutti_config *under)
 {
+    config->has_dmlc_tracker |= under->has_dmlc_tracker;
     for (tutti_key key = 0; key < TUTTI_KEY_COUNT; key++) {
         if (config->text[key])
             continue;
@@ -102,7 +106,8 @@ static tutti_status fill_from_file(tutti_config *config)
 tutti_status tutti_config_read(const char *text, tutti_config *config)
 {
     TUTTI_TRY(tutti_config_scan(text ? text : "", NULL, take_pair, &(config_source){config, NULL}));
-    return fill_from_file(config);
+    TUTTI_TRY(fill_from_file(config));
+    return tutti_config_resolve_aliases(config);
 }
 
 static tutti_status read_environment(tutti_config *config)
@@ -264,8 +269,10 @@ tutti_status tutti_config_for_rank(const char *text, tutti_config *config)
             return TUTTI_FAIL(TUTTI_ERR_CONFIG, "backend=federated needs the aggregator's address");
         return check_rank_in_range(config);
     }
-    const char *launcher;
-    TUTTI_TRY(tutti_ask_launcher(config, &launcher));
+    /* XGBoost's workers run inside Spark or Dask, and a launcher's variables describe those. */
+    const char *launcher = NULL;
+    if (!config->has_dmlc_tracker)
+        TUTTI_TRY(tutti_ask_launcher(config, &launcher));
     const tutti_status status = settle_socket_shape(config);
     if (status != TUTTI_OK && launcher)
         return TUTTI_FAIL(status, "%s (%s started this process)", tutti_last_error(), launcher);
@@ -295,5 +302,6 @@ tutti_status tutti_config_reread(const tutti_config *old, tutti_config *config)
         if (old->text[key] && !old->from_file[key])
             TUTTI_TRY(tutti_config_set(config, key, old->text[key]));
     TUTTI_TRY(fill_from_file(config));
+    TUTTI_TRY(tutti_config_resolve_aliases(config));
     return settle_server(config);
 }

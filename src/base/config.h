@@ -9,6 +9,7 @@ typedef struct {
     char *text[TUTTI_KEY_COUNT];     /* NULL where unset */
     int64_t number[TUTTI_KEY_COUNT]; /* a count, milliseconds, bytes, a switch or a choice */
     bool from_file[TUTTI_KEY_COUNT];
+    bool has_dmlc_tracker; /* `address` came from dmlc_tracker_uri */
 } tutti_config;
 
 typedef struct {

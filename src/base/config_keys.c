@@ -20,7 +20,7 @@ static const tutti_key_info key_table[TUTTI_KEY_COUNT] = {
         .federated_fallback = "30m"),
     KEY(TIMEOUT, "timeout", DURATION, ALL, .fallback = "30m", .federated_fallback = "24h"),
     KEY(PEER_TIMEOUT, "peer_timeout", DURATION, ALL, .fallback = "30s", .federated_fallback = "2m"),
-    KEY(DEVICE, "device", TEXT, RANKS, .reserved = true),
+    KEY(DEVICE, "device", DEVICE, RANKS, ),
     KEY(LOG, "log", CHOICE, ALL, .choices = "off|error|warn|info|debug", .fallback = "warn"),
     KEY(CONFIG, "config", PATH, ALL, ),
     KEY(TRACKER, "tracker", CHOICE, SOCKET_RANK, .choices = "embedded|external",
@@ -51,9 +51,53 @@ static const tutti_key_info key_table[TUTTI_KEY_COUNT] = {
     KEY(PROTOCOL, "protocol", CHOICE, AGGREGATOR, .choices = "tutti|xgboost", .fallback = "tutti"),
     KEY(AUDIT, "audit", PATH, AGGREGATOR, ),
     KEY(METRICS, "metrics", LISTENER, AGGREGATOR, ),
+    KEY(DMLC_TASK_ID, "dmlc_task_id", NAME, SOCKET_RANK, .most = TUTTI_MOST_TASK_BYTES,
+        .may_be_empty = true),
+    KEY(DMLC_COMMUNICATOR, "dmlc_communicator", CHOICE, ALL, .choices = "rabit|federated"),
+    KEY(DMLC_TIMEOUT, "dmlc_timeout", DURATION, ALL, .same_as = "timeout"),
+    KEY(DMLC_TRACKER_URI, "dmlc_tracker_uri", HOST, SOCKET_RANK, ),
+    KEY(DMLC_TRACKER_PORT, "dmlc_tracker_port", WHOLE, SOCKET_RANK, .least = 1, .most = 65535),
+    KEY(FEDERATED_ADDRESS, "federated_server_address", HOST_AND_PORT, PARTY, .same_as = "address"),
+    KEY(FEDERATED_WORLD_SIZE, "federated_world_size", WHOLE, PARTY, .same_as = "world_size",
+        .least = 1, .most = TUTTI_MOST_PARTIES),
+    KEY(FEDERATED_RANK, "federated_rank", WHOLE, PARTY, .same_as = "rank",
+        .most = TUTTI_MOST_PARTIES - 1),
+    KEY(FEDERATED_CA, "federated_server_cert_path", PATH, PARTY, .same_as = "ca", .protects = true,
+        .may_be_empty = true),
+    KEY(FEDERATED_CERT, "federated_client_cert_path", PATH, PARTY, .same_as = "cert",
+        .protects = true, .may_be_empty = true),
+    KEY(FEDERATED_KEY, "federated_client_key_path", PATH, PARTY, .same_as = "key", .protects = true,
+        .may_be_empty = true),
+    KEY(IGNORED, "dmlc_retry", TEXT, ALL, ),
 };
 
 #undef KEY
+
+static const struct {
+    const char *name;
+    tutti_key key;
+} other_spellings[] = {
+    {"xgboost_communicator", TUTTI_KEY_DMLC_COMMUNICATOR},
+    {"federated_server_cert", TUTTI_KEY_FEDERATED_CA},
+    {"federated_client_cert", TUTTI_KEY_FEDERATED_CERT},
+    {"federated_client_key", TUTTI_KEY_FEDERATED_KEY},
+    {"dmlc_worker_connect_retry", TUTTI_KEY_IGNORED},
+    {"dmlc_num_attempt", TUTTI_KEY_IGNORED},
+    {"dmlc_num_worker", TUTTI_KEY_IGNORED},
+    {"dmlc_num_server", TUTTI_KEY_IGNORED},
+    {"n_workers", TUTTI_KEY_IGNORED},
+    {"dmlc_nccl_path", TUTTI_KEY_IGNORED},
+    {"dmlc_role", TUTTI_KEY_IGNORED},
+    {"dmlc_worker_stop_process_on_error", TUTTI_KEY_IGNORED},
+    {"rabit_bootstrap_cache", TUTTI_KEY_IGNORED},
+    {"rabit_debug", TUTTI_KEY_IGNORED},
+    {"rabit_enable_tcp_no_delay", TUTTI_KEY_IGNORED},
+    {"rabit_reduce_buffer", TUTTI_KEY_IGNORED},
+    {"rabit_reduce_ring_mincount", TUTTI_KEY_IGNORED},
+    {"rabit_timeout", TUTTI_KEY_IGNORED},
+    {"rabit_timeout_sec", TUTTI_KEY_IGNORED},
+    {"rabit_tree_reduce_minsize", TUTTI_KEY_IGNORED},
+};
 
 const tutti_key_info *tutti_key_about(tutti_key key)
 {
@@ -65,6 +109,9 @@ tutti_key tutti_key_named(const char *name)
     tutti_key key = 0;
     while (key < TUTTI_KEY_COUNT && !tutti_equal_ignoring_case(name, key_table[key].name))
         key++;
+    for (size_t i = 0; key == TUTTI_KEY_COUNT && i < TUTTI_COUNT_OF(other_spellings); i++)
+        if (tutti_equal_ignoring_case(name, other_spellings[i].name))
+            key = other_spellings[i].key;
     return key;
 }
 
@@ -241,6 +288,22 @@ static tutti_status refuse_value(const tutti_key_info *key, const char *text, co
                       expected);
 }
 
+static tutti_status check_name_length(const tutti_key_info *key, const char *text)
+{
+    const size_t most = key->most ? (size_t)key->most : TUTTI_NAME_BYTES - 1;
+    return strlen(text) <= most
+               ? TUTTI_OK
+               : refuse_value(key, text, tutti_make_phrase("at most %zu bytes", most).text);
+}
+
+static tutti_status parse_device(const tutti_key_info *key, char *text, int64_t *number)
+{
+    *number = TUTTI_DEVICE_AUTO;
+    return parse_choice("auto", text) == 0 || tutti_parse_whole(text, INT32_MAX, number)
+               ? TUTTI_OK
+               : refuse_value(key, text, "auto, or a GPU's ordinal");
+}
+
 tutti_status tutti_key_parse(tutti_key key, char *text, int64_t *number)
 {
     static const value_unit durations[] = {{"", 1000},   {"ms", 1},      {"s", 1000},
@@ -258,9 +321,9 @@ tutti_status tutti_key_parse(tutti_key key, char *text, int64_t *number)
     case TUTTI_VALUE_TEXT:
         break;
     case TUTTI_VALUE_NAME:
-        if (strlen(text) >= TUTTI_NAME_BYTES)
-            expected = "at most 255 bytes";
-        break;
+        return check_name_length(about, text);
+    case TUTTI_VALUE_DEVICE:
+        return parse_device(about, text, number);
     case TUTTI_VALUE_PATH:
         if (strstr(text, "-----BEGIN"))
             return TUTTI_FAIL(TUTTI_ERR_CONFIG, "%s takes a file's path, not its contents",

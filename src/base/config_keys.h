@@ -11,6 +11,7 @@ enum {
     TUTTI_MOST_CONFIG_BYTES = 64 * 1024,
     TUTTI_MOST_RANKS = 65536,
     TUTTI_MOST_PARTIES = 1024,
+    TUTTI_MOST_TASK_BYTES = 63,
     TUTTI_LEAST_WINDOW_BYTES = 64 * 1024
 };
 
@@ -51,11 +52,26 @@ typedef enum {
     TUTTI_KEY_PROTOCOL,
     TUTTI_KEY_AUDIT,
     TUTTI_KEY_METRICS,
-    TUTTI_KEY_COUNT
+    TUTTI_KEY_DMLC_TASK_ID,
+    /* XGBoost's names for other keys. A config that has been read holds none of these. */
+    TUTTI_KEY_DMLC_COMMUNICATOR,
+    TUTTI_KEY_DMLC_TIMEOUT,
+    TUTTI_KEY_DMLC_TRACKER_URI,
+    TUTTI_KEY_DMLC_TRACKER_PORT,
+    TUTTI_KEY_FEDERATED_ADDRESS,
+    TUTTI_KEY_FEDERATED_WORLD_SIZE,
+    TUTTI_KEY_FEDERATED_RANK,
+    TUTTI_KEY_FEDERATED_CA,
+    TUTTI_KEY_FEDERATED_CERT,
+    TUTTI_KEY_FEDERATED_KEY,
+    TUTTI_KEY_IGNORED,
+    TUTTI_KEY_COUNT,
+    TUTTI_FIRST_ALIAS = TUTTI_KEY_DMLC_COMMUNICATOR
 } tutti_key;
 
 enum { TUTTI_BACKEND_SOCKET, TUTTI_BACKEND_FEDERATED };
 enum { TUTTI_TRACKER_EMBEDDED, TUTTI_TRACKER_EXTERNAL };
+enum { TUTTI_DEVICE_AUTO = -1 };
 
 typedef enum {
     TUTTI_VALUE_TEXT,
@@ -66,6 +82,7 @@ typedef enum {
     TUTTI_VALUE_BYTES,
     TUTTI_VALUE_SWITCH,
     TUTTI_VALUE_CHOICE,
+    TUTTI_VALUE_DEVICE, /* the number is an ordinal, or TUTTI_DEVICE_AUTO */
     TUTTI_VALUE_HOST,
     TUTTI_VALUE_HOST_AND_PORT,
     TUTTI_VALUE_HOST_MAYBE_PORT,
@@ -93,8 +110,10 @@ typedef struct {
     const char *fallback;           /* the default, or NULL */
     const char *federated_fallback; /* where that backend's default differs */
     const char *choices;            /* "a|b|c", numbered from 0 */
+    const char *same_as;            /* the key that an alias hands its value to */
     int64_t least, most;
-    bool protects; /* a backend that lacks it must not ignore it */
+    bool may_be_empty; /* which then means unset */
+    bool protects;     /* a backend that lacks it must not ignore it */
     bool secret;
     bool reserved; /* this release takes no value for it but the default */
 } tutti_key_info;

@@ -7,4 +7,7 @@
  * launcher if it filled any, and is NULL otherwise. */
 TUTTI_MUST_USE tutti_status tutti_ask_launcher(tutti_config *config, const char **source);
 
+/* This process's position on its host, as the innermost launcher gives it, or 0. */
+int tutti_local_rank(void);
+
 #endif

@@ -26,6 +26,9 @@ static tutti_status ask_for_seat(tutti_socket_rank *self, const char *near)
         memcpy(frame.join.token, config->text[TUTTI_KEY_TOKEN],
                strlen(config->text[TUTTI_KEY_TOKEN]));
     memcpy(claim->job, config->text[TUTTI_KEY_JOB], strlen(config->text[TUTTI_KEY_JOB]));
+    _Static_assert(sizeof claim->task > TUTTI_MOST_TASK_BYTES, "a claim holds any task's name");
+    if (config->text[TUTTI_KEY_DMLC_TASK_ID])
+        tutti_append(claim->task, sizeof claim->task, "%s", config->text[TUTTI_KEY_DMLC_TASK_ID]);
     gethostname(claim->name, sizeof claim->name - 1);
     claim->pid = (uint32_t)getpid();
     claim->rank = session->rank;

@@ -73,6 +73,7 @@ static void code_join(wire_codec codec, tutti_join *join)
     code_flag(codec, &join->where.shm);
     code_int(codec, &join->where.cores.quota, INT32_MAX);
     code_bytes(codec, join->where.cores.allowed, sizeof join->where.cores.allowed);
+    code_text(codec, join->claim.task, sizeof join->claim.task);
 }
 
 static void code_remark(wire_codec codec, tutti_remark *remark)

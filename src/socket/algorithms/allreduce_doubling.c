@@ -28,7 +28,7 @@ tutti_status tutti_allreduce_by_doubling(tutti_team *team, const tutti_collectiv
         TUTTI_TRY(tutti_swap_and_reduce(team->mesh, peer, partial, call->recv, nbytes));
         partial = call->recv;
     }
-    tutti_finish_reduction(call->type, call->op, call->recv, nbytes, team->size);
+    TUTTI_TRY(tutti_mesh_finish_reduction(team->mesh, call, call->recv, nbytes));
     return twin < 0 ? TUTTI_OK
                     : tutti_transfer_one(team->mesh, tutti_sending(twin, call->recv, nbytes));
 }

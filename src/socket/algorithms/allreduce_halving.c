@@ -24,8 +24,8 @@ static tutti_status halve_then_gather(tutti_team *team, const tutti_collective *
                                    tutti_type_bytes(call->type)};
         cut_into_slots(team, tutti_min_size(nbytes - at, segment_bytes), slots.element_bytes);
         TUTTI_TRY(tutti_plan_halve(&team->plan, team->mesh, slots));
-        tutti_finish_reduction(call->type, call->op, slots.work + team->starts[own],
-                               tutti_block_bytes(&layout, own), team->size);
+        TUTTI_TRY(tutti_mesh_finish_reduction(team->mesh, call, slots.work + team->starts[own],
+                                              tutti_block_bytes(&layout, own)));
         const tutti_spread spread = {slots.work, layout, &team->plan};
         if (by_ring)
             TUTTI_TRY(tutti_spread_by_ring(team, &spread, 1));

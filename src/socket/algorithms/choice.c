@@ -115,10 +115,9 @@ tutti_status tutti_run_collective(tutti_team *team, const tutti_collective *call
 {
     const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
     const tutti_call_record *record = &team->mesh->session->history.current;
-    if (team->size == 1) {
-        tutti_copy_own_block(call, 0);
-        return TUTTI_OK;
-    }
+    if (team->size == 1)
+        return tutti_copy_own_block(call, 0);
+    team->mesh->staging = call->staging;
     /* A call without data still meets the others, who may think that it has some. */
     const bool empty = record->signature.count == 0 && call->kind != TUTTI_CALL_ALLTOALLV;
     const bool rooted = tutti_call_has_root(shape);

@@ -25,8 +25,8 @@ static tutti_range slice_of_block(const tutti_collective *call, int rank, size_t
                          tutti_min_size((round + 1) * slice_bytes, nbytes)};
 }
 
-static void pack_slices(const tutti_team *team, const tutti_collective *call, size_t round,
-                        size_t rounds)
+static tutti_status pack_slices(const tutti_team *team, const tutti_collective *call, size_t round,
+                                size_t rounds)
 {
     const int *slot_of_rank = team->plan.slot_of_rank;
     team->starts[0] = 0;
@@ -37,10 +37,11 @@ static void pack_slices(const tutti_team *team, const tutti_collective *call, si
         team->starts[slot + 1] += team->starts[slot];
     for (int rank = 0; rank < team->size; rank++) {
         const tutti_range slice = slice_of_block(call, rank, round, rounds);
-        tutti_copy(team->scratch + team->starts[slot_of_rank[rank]],
-                   call->send + tutti_block_start(&call->blocks, rank) + slice.start,
-                   tutti_range_bytes(slice));
+        TUTTI_TRY(tutti_mesh_copy(team->mesh, team->scratch + team->starts[slot_of_rank[rank]],
+                                  call->send + tutti_block_start(&call->blocks, rank) + slice.start,
+                                  tutti_range_bytes(slice)));
     }
+    return TUTTI_OK;
 }
 
 static tutti_status reduce_scatter_in_rounds(tutti_team *team, const tutti_collective *call)
@@ -53,12 +54,13 @@ static tutti_status reduce_scatter_in_rounds(tutti_team *team, const tutti_colle
                                tutti_type_bytes(call->type)};
     for (size_t round = 0; round < rounds; round++) {
         const tutti_range own = slice_of_block(call, team->rank, round, rounds);
-        pack_slices(team, call, round, rounds);
+        TUTTI_TRY(pack_slices(team, call, round, rounds));
         TUTTI_TRY(tutti_plan_halve(&team->plan, team->mesh, slots));
         if (tutti_range_bytes(own) > 0)
-            tutti_copy(call->recv + own.start,
-                       team->scratch + team->starts[team->plan.slot_of_rank[team->rank]],
-                       tutti_range_bytes(own));
+            TUTTI_TRY(
+                tutti_mesh_copy(team->mesh, call->recv + own.start,
+                                team->scratch + team->starts[team->plan.slot_of_rank[team->rank]],
+                                tutti_range_bytes(own)));
     }
     return TUTTI_OK;
 }
@@ -67,7 +69,6 @@ tutti_status tutti_reduce_scatter_by_halving(tutti_team *team, const tutti_colle
 {
     TUTTI_TRY(team->size == 2 ? reduce_scatter_in_pair(team, call)
                               : reduce_scatter_in_rounds(team, call));
-    tutti_finish_reduction(call->type, call->op, call->recv,
-                           tutti_block_bytes(&call->blocks, team->rank), team->size);
-    return TUTTI_OK;
+    return tutti_mesh_finish_reduction(team->mesh, call, call->recv,
+                                       tutti_block_bytes(&call->blocks, team->rank));
 }

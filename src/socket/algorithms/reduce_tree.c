@@ -53,7 +53,7 @@ tutti_status tutti_reduce_by_tree(tutti_team *team, const tutti_collective *call
             legs[count++] = tutti_behind(leader, tutti_sending(kin.parent, partial, nbytes));
         TUTTI_TRY(tutti_transfer(team->mesh, legs, count));
         if (kin.parent == TUTTI_NO_RANK)
-            tutti_finish_reduction(call->type, call->op, sum, nbytes, team->size);
+            TUTTI_TRY(tutti_mesh_finish_reduction(team->mesh, call, sum, nbytes));
     }
     return TUTTI_OK;
 }

@@ -52,8 +52,9 @@ struct tutti_link {
 typedef enum {
     TUTTI_MOVE_NONE,
     TUTTI_MOVE_SOME,
-    TUTTI_MOVE_BROKEN, /* link->error says how */
-    TUTTI_MOVE_FOREIGN /* link->arrived is not the envelope that was due */
+    TUTTI_MOVE_BROKEN,   /* link->error says how */
+    TUTTI_MOVE_UNSTAGED, /* the device failed, and the last error says how */
+    TUTTI_MOVE_FOREIGN   /* link->arrived is not the envelope that was due */
 } tutti_move;
 
 static inline bool tutti_envelope_is_due(const tutti_mesh *mesh, const tutti_envelope *envelope,

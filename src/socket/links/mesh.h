@@ -2,6 +2,7 @@
 #ifndef TUTTI_SOCKET_LINKS_MESH_H
 #define TUTTI_SOCKET_LINKS_MESH_H
 
+#include "base/staging.h"
 #include "job/session.h"
 #include "reduce/reduce.h"
 #include "socket/roster.h"
@@ -23,6 +24,7 @@ typedef struct {
     tutti_phrase tracker_host;    /* what an empty address in the roster stands for */
     _Atomic(tutti_link *) *links; /* by rank; the service thread adds those to higher ranks */
     tutti_kernel kernel;          /* of the current call */
+    tutti_staging *staging;       /* likewise */
     uint8_t *landing;             /* where TCP puts a chunk that is to be reduced */
     tutti_traffic traffic;
 } tutti_mesh;
@@ -97,6 +99,33 @@ static inline tutti_status tutti_swap_and_reduce(tutti_mesh *mesh, int peer, con
     tutti_leg legs[] = {tutti_sending(peer, own, nbytes),
                         tutti_behind(legs, tutti_reducing(peer, own, to, nbytes))};
     return tutti_transfer(mesh, legs, 2);
+}
+
+/* local.c, for the two functions below. */
+TUTTI_MUST_USE tutti_status tutti_mesh_copy_staged(tutti_mesh *mesh, uint8_t *to,
+                                                   const uint8_t *from, size_t nbytes);
+TUTTI_MUST_USE tutti_status tutti_mesh_finish_staged(tutti_mesh *mesh, const tutti_collective *call,
+                                                     tutti_window rest);
+
+/* Outside a transfer, algorithms touch the call's buffers through these alone. */
+
+static inline tutti_status tutti_mesh_copy(tutti_mesh *mesh, uint8_t *to, const uint8_t *from,
+                                           size_t nbytes)
+{
+    if (mesh->staging)
+        return tutti_mesh_copy_staged(mesh, to, from, nbytes);
+    tutti_copy(to, from, nbytes);
+    return TUTTI_OK;
+}
+
+static inline tutti_status tutti_mesh_finish_reduction(tutti_mesh *mesh,
+                                                       const tutti_collective *call, uint8_t *data,
+                                                       size_t nbytes)
+{
+    if (mesh->staging)
+        return tutti_mesh_finish_staged(mesh, call, (tutti_window){data, nbytes});
+    tutti_finish_reduction(call->type, call->op, data, nbytes, mesh->roster.size);
+    return TUTTI_OK;
 }
 
 #endif

@@ -58,11 +58,12 @@ tutti_move tutti_tcp_send(const tutti_mesh *mesh, tutti_link *link, tutti_leg *l
     return TUTTI_MOVE_SOME;
 }
 
-static void reduce_landed(const tutti_mesh *mesh, tutti_link *link, tutti_leg *leg, size_t got)
+static void reduce_landed(const tutti_mesh *mesh, tutti_link *link, tutti_leg *leg, size_t got,
+                          size_t limit)
 {
     const size_t landed = link->carried + got;
     memcpy(mesh->landing, link->carry, link->carried);
-    link->carried = leg->done + landed == leg->nbytes ? 0 : landed % TUTTI_WIDEST_ELEMENT;
+    link->carried = leg->done + landed == limit ? 0 : landed % TUTTI_WIDEST_ELEMENT;
     const size_t whole = landed - link->carried;
     memcpy(link->carry, mesh->landing + whole, link->carried);
     tutti_combine(mesh->kernel, leg->to + leg->done, leg->from + leg->done, mesh->landing, whole);
@@ -86,7 +87,7 @@ tutti_move tutti_tcp_receive(const tutti_mesh *mesh, tutti_link *link, tutti_leg
     if (leg->opened && !was_opened && !tutti_envelope_is_due(mesh, &link->arrived.envelope, leg))
         return TUTTI_MOVE_FOREIGN;
     if (reduces && payload > 0)
-        reduce_landed(mesh, link, leg, payload);
+        reduce_landed(mesh, link, leg, payload, limit);
     else
         leg->done += payload;
     return TUTTI_MOVE_SOME;

@@ -54,9 +54,9 @@ static tutti_move move_copy(tutti_leg *leg, size_t limit)
     return nbytes > 0 || leg->complete ? TUTTI_MOVE_SOME : TUTTI_MOVE_NONE;
 }
 
-static inline tutti_move move_leg(const tutti_mesh *mesh, tutti_leg *leg)
+__attribute__((always_inline)) static inline tutti_move move_leg_up_to(const tutti_mesh *mesh,
+                                                                       tutti_leg *leg, size_t limit)
 {
-    const size_t limit = leg_limit(leg);
     if (leg->kind == TUTTI_LEG_COPY)
         return move_copy(leg, limit);
     tutti_link *link = leg->link;
@@ -81,6 +81,42 @@ static inline tutti_move move_leg(const tutti_mesh *mesh, tutti_leg *leg)
         *turn = NULL;
     }
     return move;
+}
+
+/* Turns *base so that *base + `done` is in host memory, and lowers *limit to the end of that. */
+static bool borrow_for_leg(tutti_staging *staging, uint8_t **base, size_t done, size_t *limit,
+                           bool writes)
+{
+    tutti_window window = {*base + done, *limit - done};
+    if (staging->borrow(staging, &window, writes) != TUTTI_OK)
+        return false;
+    *base = window.bytes - done;
+    *limit = done + window.nbytes;
+    return true;
+}
+
+__attribute__((noinline)) static tutti_move move_staged_leg(const tutti_mesh *mesh, tutti_leg *leg,
+                                                            size_t limit)
+{
+    const tutti_leg given = *leg;
+    uint8_t *from = tutti_offset(leg->from, 0);
+    uint8_t *to = leg->to;
+    if (limit > leg->done &&
+        ((from && !borrow_for_leg(mesh->staging, &from, leg->done, &limit, false)) ||
+         (to && !borrow_for_leg(mesh->staging, &to, leg->done, &limit, true))))
+        return TUTTI_MOVE_UNSTAGED;
+    leg->from = from;
+    leg->to = to;
+    const tutti_move move = move_leg_up_to(mesh, leg, limit);
+    leg->from = given.from;
+    leg->to = given.to;
+    return move;
+}
+
+static inline tutti_move move_leg(const tutti_mesh *mesh, tutti_leg *leg)
+{
+    const size_t limit = leg_limit(leg);
+    return mesh->staging ? move_staged_leg(mesh, leg, limit) : move_leg_up_to(mesh, leg, limit);
 }
 
 /* Backwards, so that a link which comes up meanwhile never reaches a leg before an earlier one. */
@@ -130,6 +166,15 @@ static tutti_status report_foreign_message(tutti_mesh *mesh, const tutti_leg *le
                          "the calls of ranks %d and %d differ at or before call #%" PRIu64,
                          mesh->rank, leg->peer, own->number);
     return tutti_session_raise(mesh->session, TUTTI_REMARK_DIVERGED, &cause);
+}
+
+static tutti_status report_failed_move(tutti_mesh *mesh, const tutti_leg *leg, tutti_move move)
+{
+    if (move == TUTTI_MOVE_UNSTAGED)
+        return tutti_session_raise_fault(mesh->session, TUTTI_ERR_DEVICE);
+    if (move == TUTTI_MOVE_FOREIGN)
+        return report_foreign_message(mesh, leg);
+    return report_broken_link(mesh, leg->peer, tutti_why_connection_ended(leg->link->error));
 }
 
 static bool leg_awaits_its_link(const tutti_leg *leg)
@@ -219,11 +264,8 @@ tutti_status tutti_transfer(tutti_mesh *mesh, tutti_leg *legs, int count)
             const tutti_move move = leg->complete ? TUTTI_MOVE_NONE : move_leg(mesh, leg);
             if (move == TUTTI_MOVE_NONE)
                 continue;
-            if (move == TUTTI_MOVE_BROKEN)
-                return report_broken_link(mesh, leg->peer,
-                                          tutti_why_connection_ended(leg->link->error));
-            if (move == TUTTI_MOVE_FOREIGN)
-                return report_foreign_message(mesh, leg);
+            if (move != TUTTI_MOVE_SOME)
+                return report_failed_move(mesh, leg, move);
             moved = true;
             open -= leg->complete;
             if (leg->complete && leg->kind == TUTTI_LEG_SEND) {

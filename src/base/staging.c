@@ -1,0 +1,39 @@
+#include "base/staging.h"
+
+/* Cuts `to` down to what it copied. */
+static tutti_status copy_one_window(tutti_staging *staging, tutti_window *to, tutti_window from)
+{
+    TUTTI_TRY(staging->borrow(staging, &from, false));
+    to->nbytes = from.nbytes;
+    TUTTI_TRY(staging->borrow(staging, to, true));
+    memcpy(to->bytes, from.bytes, to->nbytes);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_staged_copy(tutti_staging *staging, uint8_t *to, const uint8_t *from,
+                               size_t nbytes)
+{
+    if (!staging) {
+        memcpy(to, from, nbytes);
+        return TUTTI_OK;
+    }
+    tutti_status status = TUTTI_OK;
+    for (size_t at = 0; at < nbytes && status == TUTTI_OK;) {
+        tutti_window target = {.bytes = to + at};
+        pthread_mutex_lock(&staging->lock);
+        status =
+            copy_one_window(staging, &target, (tutti_window){tutti_offset(from, at), nbytes - at});
+        pthread_mutex_unlock(&staging->lock);
+        at += target.nbytes;
+    }
+    return status;
+}
+
+tutti_status tutti_staged_view(tutti_staging *staging, uint8_t **bytes, size_t nbytes)
+{
+    if (!staging)
+        return TUTTI_OK;
+    const uint8_t *from = *bytes;
+    *bytes = staging->view;
+    return tutti_staged_copy(staging, staging->view, from, nbytes);
+}

@@ -1,0 +1,217 @@
+/* These use nothing but the driver's own interface, so they run on a real GPU too. */
+#include "cases.h"
+#include "program.h"
+#include "support/inside.h"
+#include "twin.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+enum { MIB = 1 << 20 };
+
+static tutti_status expect_no_driver(tutti_comm *comm, const test_job *job)
+{
+    TUTTI_TRY(sum_ranks(comm, job));
+    REQUIRE(!dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "the driver is loaded");
+    REQUIRE(!tutti_setting(comm, "device"), "device is set");
+    return TUTTI_OK;
+}
+
+START_TEST(a_program_that_asks_for_no_device_never_loads_the_driver)
+{
+    job_run(&(test_job){.medium = (medium)_i, .size = 2, .body = expect_no_driver});
+}
+END_TEST
+
+START_TEST(a_bad_ordinal_names_the_number_of_gpus)
+{
+    int count;
+    tutti_comm *comm;
+    ck_assert_int_eq(tutti_count_gpus(&count), TUTTI_OK);
+    ck_assert_int_eq(tutti_set_device(-1), TUTTI_ERR_DEVICE);
+    ck_assert_int_eq(tutti_init(tutti_make_phrase("device=%d", count).text, &comm),
+                     TUTTI_ERR_DEVICE);
+    ck_assert_msg(strstr(tutti_last_error(), tutti_make_phrase(" %d GPU", count).text), "%s",
+                  tutti_last_error());
+    ck_assert_uint_eq(gpus_with_context(), 0);
+}
+END_TEST
+
+static tutti_status expect_gpu_by_position(tutti_comm *comm, const test_job *job)
+{
+    int count;
+    (void)job;
+    TUTTI_TRY(tutti_count_gpus(&count));
+    const int ordinal = tutti_rank(comm) % count;
+    const trial plan = {TUTTI_CALL_ALLREDUCE, TUTTI_F32, .count = MIB / 4};
+    TUTTI_TRY(run_twins(comm, plan, true, true));
+    REQUIRE(current_gpu() == ordinal, "GPU %d is current", current_gpu());
+    REQUIRE(gpus_with_context() == 1U << ordinal, "contexts on 0x%x", gpus_with_context());
+    REQUIRE(!strcmp(tutti_setting(comm, "device"), tutti_make_phrase("%d", ordinal).text),
+            "device=%s", tutti_setting(comm, "device"));
+    return TUTTI_OK;
+}
+
+START_TEST(auto_gives_each_rank_its_own_gpu_and_touches_no_other)
+{
+    job_run(&(test_job){
+        .medium = (medium)_i, .size = 5, .keys = "device=auto", .body = expect_gpu_by_position});
+}
+END_TEST
+
+/* Rank 1 never has a device. The others get theirs after they have joined. */
+static tutti_status run_twins_anywhere(tutti_comm *comm, trial plan, uint64_t *dice)
+{
+    const int places = tutti_rank(comm) == 1 ? 0 : 1 + random_below(dice, 4);
+    if (places && !tutti_setting(comm, "device"))
+        TUTTI_TRY(tutti_set_device(0));
+    return run_twins(comm, plan, places > 1, places > 0 && places != 2);
+}
+
+static tutti_status try_every_collective(tutti_comm *comm, const test_job *job)
+{
+    uint64_t shared = (uint64_t)job->size * 8 + job->medium;
+    uint64_t own = shared + 1000 * (uint64_t)(tutti_rank(comm) + 1);
+    for (tutti_call_kind kind = TUTTI_CALL_ALLREDUCE; kind < TUTTI_CALL_BARRIER; kind++) {
+        for (int round = 0; round < 6; round++) {
+            trial plan = random_trial(&shared, job->size, 40000);
+            plan.kind = kind;
+            plan.in_place = round % 2;
+            if (round >= 4) /* too large to go whole */
+                plan.count += 600000 / width_of(plan.type);
+            TUTTI_TRY(run_twins_anywhere(comm, plan, &own));
+        }
+    }
+    return TUTTI_OK;
+}
+
+START_TEST(every_collective_gives_the_bits_that_host_buffers_do)
+{
+    for (int size = 2; size <= 3; size++)
+        job_run(&(test_job){.medium = (medium)_i, .size = size, .body = try_every_collective});
+}
+END_TEST
+
+START_TEST(a_job_of_one_rank_takes_device_buffers)
+{
+    tutti_comm *comm;
+    ck_assert_int_eq(tutti_init("device=0", &comm), TUTTI_OK);
+    ck_assert_int_eq(try_every_collective(comm, &(test_job){.size = 1}), TUTTI_OK);
+    ck_assert_int_eq(tutti_finalize(comm), TUTTI_OK);
+}
+END_TEST
+
+static tutti_status outgrow_the_pinned_memory(tutti_comm *comm, const test_job *job)
+{
+    static const struct {
+        tutti_call_kind kind;
+        tutti_algorithm algorithm;
+        bool in_blocks;
+    } calls[] = {{TUTTI_CALL_ALLREDUCE, TUTTI_ALLREDUCE_DOUBLING, false},
+                 {TUTTI_CALL_ALLREDUCE, TUTTI_ALLREDUCE_HALVING_DOUBLING, false},
+                 {TUTTI_CALL_ALLREDUCE, TUTTI_ALLREDUCE_HALVING_RING, false},
+                 {TUTTI_CALL_REDUCE, TUTTI_REDUCE_TREE, false},
+                 {TUTTI_CALL_BROADCAST, TUTTI_BROADCAST_BINOMIAL, false},
+                 {TUTTI_CALL_BROADCAST, TUTTI_BROADCAST_CHAIN, false},
+                 {TUTTI_CALL_REDUCE_SCATTER, TUTTI_REDUCE_SCATTER_HALVING, true},
+                 {TUTTI_CALL_ALLGATHER, TUTTI_ALLGATHER_DOUBLING, true},
+                 {TUTTI_CALL_ALLGATHER, TUTTI_ALLGATHER_RING, true},
+                 {TUTTI_CALL_ALLTOALL, TUTTI_ALLTOALL_PAIRWISE, true}};
+    for (size_t i = 0; i < TUTTI_COUNT_OF(calls); i++) {
+        /* Blocks of an odd number of halves put the ends of lines inside the links' words. */
+        const size_t count = 3 * (size_t)MIB / (calls[i].in_blocks ? (size_t)job->size : 1) | 1;
+        const trial plan = {calls[i].kind, TUTTI_F16, TUTTI_AVG, 2, count, i % 2, i};
+        if (job->medium != OVER_FEDERATED)
+            force_algorithm(comm, calls[i].algorithm);
+        TUTTI_TRY(run_twins(comm, plan, tutti_rank(comm) != 1, tutti_rank(comm) != 1));
+    }
+    return TUTTI_OK;
+}
+
+START_TEST(every_algorithm_streams_more_than_is_pinned)
+{
+    job_run(&(test_job){.medium = (medium)_i,
+                        .size = 4 + _i % 2,
+                        .keys = "device=0",
+                        .body = outgrow_the_pinned_memory});
+}
+END_TEST
+
+static tutti_status differ_in_count(tutti_comm *comm, const test_job *job)
+{
+    const size_t count = 2000000 + (size_t)tutti_rank(comm);
+    uint8_t *data = device_allocate(count * 4);
+    TUTTI_TRY(sum_ranks(comm, job));
+    TUTTI_TRY(tutti_allreduce(comm, data, data, 2000000, TUTTI_I32, TUTTI_MAX));
+    return tutti_allreduce(comm, data, data, count, TUTTI_I32, TUTTI_MAX);
+}
+
+START_TEST(a_mismatch_shows_the_callers_own_calls)
+{
+    test_job job = {.medium = (medium)_i, .size = 2, .keys = "device=0", .body = differ_in_count};
+    job_start(&job);
+    job_expect_others_to_fail(
+        &job, -1,
+        (expected_failure){TUTTI_ERR_MISMATCH, ANY_CULPRIT,
+                           .words = {"call #3 differs", "allreduce(2000000 x i32, max)",
+                                     "allreduce(2000001 x i32, max)"}});
+    job_close(&job);
+}
+END_TEST
+
+typedef struct {
+    tutti_comm *comm;
+    uint8_t *data;
+    tutti_status status;
+    int gpu_after;
+} errand;
+
+static void *gather_on_a_fresh_thread(void *argument)
+{
+    errand *task = argument;
+    task->status = tutti_allgather(task->comm, task->data, task->data + 4, 4, TUTTI_U8);
+    task->gpu_after = current_gpu();
+    return NULL;
+}
+
+static errand run_errand(tutti_comm *comm, uint8_t *data)
+{
+    errand task = {.comm = comm, .data = data};
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, gather_on_a_fresh_thread, &task), 0);
+    pthread_join(thread, NULL);
+    return task;
+}
+
+START_TEST(the_device_belongs_to_the_communicator)
+{
+    tutti_comm *without;
+    tutti_comm *with;
+    char result[8];
+    ck_assert_int_eq(tutti_init(NULL, &without), TUTTI_OK);
+    ck_assert_int_eq(tutti_set_device(0), TUTTI_OK);
+    ck_assert_int_eq(tutti_init(NULL, &with), TUTTI_OK);
+    uint8_t *data = device_allocate(8);
+    device_write(data, "abc\0def", 8);
+    ck_assert_int_eq(run_errand(without, data).status, TUTTI_ERR_ARGUMENT);
+    const errand task = run_errand(with, data);
+    ck_assert_int_eq(task.status, TUTTI_OK);
+    ck_assert_int_eq(task.gpu_after, -1);
+    device_read(result, data, 8);
+    ck_assert_str_eq(result + 4, "abc");
+    ck_assert_int_eq(tutti_finalize(with), TUTTI_OK);
+    ck_assert_int_eq(tutti_finalize(without), TUTTI_OK);
+}
+END_TEST
+
+void add_gpu_tests(TCase *tests)
+{
+    ADD_ON_BOTH_BACKENDS(tests, a_program_that_asks_for_no_device_never_loads_the_driver);
+    tcase_add_test(tests, a_bad_ordinal_names_the_number_of_gpus);
+    ADD_ON_BOTH_BACKENDS(tests, auto_gives_each_rank_its_own_gpu_and_touches_no_other);
+    ADD_ON_EVERY_MEDIUM(tests, every_collective_gives_the_bits_that_host_buffers_do);
+    tcase_add_test(tests, a_job_of_one_rank_takes_device_buffers);
+    ADD_ON_EVERY_MEDIUM(tests, every_algorithm_streams_more_than_is_pinned);
+    ADD_ON_BOTH_BACKENDS(tests, a_mismatch_shows_the_callers_own_calls);
+    tcase_add_test(tests, the_device_belongs_to_the_communicator);
+}

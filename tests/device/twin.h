@@ -1,0 +1,11 @@
+/* One collective made twice: on host buffers, and then with some of them on the device. */
+#ifndef TESTS_DEVICE_TWIN_H
+#define TESTS_DEVICE_TWIN_H
+
+#include "support/trial.h"
+
+/* Returns a failure of the job. If any byte in or around the buffers differs between the two calls,
+ * it ends the process. In place, both buffers are where the larger one is. */
+tutti_status run_twins(tutti_comm *comm, trial plan, bool send_on_device, bool recv_on_device);
+
+#endif
