@@ -46,7 +46,9 @@ import('pkgconfig').generate(name: 'tutti',
 
 cli = executable('tutti', cli_sources, dependencies: internal_dep, install: true)
 
+subdir('src/jvm')
 subdir('examples')
 subdir('bench')
 subdir('tests')
 subdir('tests/device')
+subdir('tests/jvm')

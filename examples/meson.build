@@ -3,3 +3,10 @@ csv_dep = declare_dependency(sources: files('csv.c'), include_directories: inclu
 
 logistic_regression = executable('logistic_regression', 'logistic_regression.c',
                                  dependencies: [tutti_dep, csv_dep])
+
+if jvm and spark
+    spark_regression = custom_target(
+        output: 'spark-regression.jar', depends: tutti_jar, build_by_default: true,
+        command: [make_jar, javac_flags, '-cp', tutti_jar.full_path() + ':' + spark_jars,
+                  files('SparkRegression.java')])
+endif

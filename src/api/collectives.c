@@ -2,13 +2,8 @@
 #include "api/comm.h"
 #include "reduce/reduce.h"
 
-/* The arguments that become a collective's layouts. */
-typedef struct {
-    size_t count;
-    const size_t *counts, *recv_counts;
-} block_counts;
-
-static tutti_status check_choices(const tutti_collective *call, int size)
+__attribute__((always_inline)) static inline tutti_status
+check_choices(const tutti_collective *call, int size)
 {
     if ((unsigned)call->type >= TUTTI_TYPES)
         return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "%d is not a tutti_type", (int)call->type);
@@ -35,8 +30,9 @@ static tutti_status lay_out_counts(const size_t *counts, int size, tutti_type ty
     return TUTTI_OK;
 }
 
-static tutti_status lay_out_blocks(const tutti_comm *comm, const block_counts *given, int rank,
-                                   int size, tutti_collective *call)
+__attribute__((always_inline)) static inline tutti_status
+lay_out_blocks(const tutti_comm *comm, const tutti_block_counts *given, int rank, int size,
+               tutti_collective *call)
 {
     const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
     const bool all_blocks =
@@ -103,23 +99,18 @@ static tutti_status check_buffers(const tutti_collective *call, int rank, int si
                           : "pass this rank's own block of the large buffer");
 }
 
-static tutti_status describe_collective(const tutti_comm *comm, const block_counts *given, int rank,
-                                        int size, tutti_collective *call)
+static tutti_status describe_collective(const tutti_comm *comm, const tutti_block_counts *given,
+                                        int rank, int size, tutti_collective *call)
 {
     TUTTI_TRY(check_choices(call, size));
     TUTTI_TRY(lay_out_blocks(comm, given, rank, size, call));
     return check_buffers(call, rank, size);
 }
 
-void tutti_comm_skip_call(tutti_comm *comm)
+tutti_status tutti_comm_refuse_call(tutti_comm *comm, const char *name, tutti_status status)
 {
     tutti_history_enter(&comm->session.history, (tutti_signature){.kind = TUTTI_CALL_REFUSED});
     tutti_history_finish(&comm->session.history);
-}
-
-static tutti_status refuse_call(tutti_comm *comm, const char *name, tutti_status status)
-{
-    tutti_comm_skip_call(comm);
     return TUTTI_FAIL(status, "%s: %s", name, tutti_last_error());
 }
 
@@ -140,7 +131,7 @@ make_call_with_gpus(tutti_comm *comm, const tutti_collective *call, const char *
     tutti_comm_adopt_device(comm);
     const tutti_status status = tutti_stage_locate(&comm->stage, session, call, &placement);
     if (status == TUTTI_ERR_ARGUMENT)
-        return refuse_call(comm, name, status);
+        return tutti_comm_refuse_call(comm, name, status);
     tutti_history_enter(&session->history, tutti_sign(call, session->size));
     return conclude_call(comm, name,
                          status == TUTTI_OK
@@ -148,7 +139,8 @@ make_call_with_gpus(tutti_comm *comm, const tutti_collective *call, const char *
                              : tutti_session_raise_fault(session, status));
 }
 
-static tutti_status make_call(tutti_comm *comm, tutti_collective *call, const block_counts *given)
+static tutti_status make_call(tutti_comm *comm, tutti_collective *call,
+                              const tutti_block_counts *given)
 {
     const char *name = tutti_call_shapes[call->kind].name;
     TUTTI_TRY(tutti_comm_check(comm, name));
@@ -156,11 +148,24 @@ static tutti_status make_call(tutti_comm *comm, tutti_collective *call, const bl
     const int size = session->size;
     const tutti_status status = describe_collective(comm, given, session->rank, size, call);
     if (status != TUTTI_OK)
-        return refuse_call(comm, name, status);
+        return tutti_comm_refuse_call(comm, name, status);
     if (atomic_load_explicit(&tutti_driver_is_ready, memory_order_acquire))
         return make_call_with_gpus(comm, call, name);
     tutti_history_enter(&session->history, tutti_sign(call, size));
     return conclude_call(comm, name, session->backend->run(session->state, call));
+}
+
+tutti_status tutti_comm_lay_out_call(tutti_comm *comm, tutti_collective *call,
+                                     const tutti_block_counts *given)
+{
+    TUTTI_TRY(check_choices(call, comm->session.size));
+    return lay_out_blocks(comm, given, comm->session.rank, comm->session.size, call);
+}
+
+tutti_status tutti_comm_make_call(tutti_comm *comm, tutti_collective *call,
+                                  const tutti_block_counts *given)
+{
+    return make_call(comm, call, given);
 }
 
 tutti_status tutti_allreduce(tutti_comm *comm, const void *send, void *recv, size_t count,
@@ -170,7 +175,7 @@ tutti_status tutti_allreduce(tutti_comm *comm, const void *send, void *recv, siz
         comm,
         &(tutti_collective){
             .kind = TUTTI_CALL_ALLREDUCE, .send = send, .recv = recv, .type = type, .op = op},
-        &(block_counts){.count = count});
+        &(tutti_block_counts){.count = count});
 }
 
 tutti_status tutti_reduce(tutti_comm *comm, const void *send, void *recv, size_t count,
@@ -183,7 +188,7 @@ tutti_status tutti_reduce(tutti_comm *comm, const void *send, void *recv, size_t
                                          .type = type,
                                          .op = op,
                                          .root = root},
-                     &(block_counts){.count = count});
+                     &(tutti_block_counts){.count = count});
 }
 
 tutti_status tutti_reduce_scatter(tutti_comm *comm, const void *send, void *recv, size_t count,
@@ -193,7 +198,7 @@ tutti_status tutti_reduce_scatter(tutti_comm *comm, const void *send, void *recv
         comm,
         &(tutti_collective){
             .kind = TUTTI_CALL_REDUCE_SCATTER, .send = send, .recv = recv, .type = type, .op = op},
-        &(block_counts){.count = count});
+        &(tutti_block_counts){.count = count});
 }
 
 tutti_status tutti_reduce_scatterv(tutti_comm *comm, const void *send, void *recv,
@@ -203,7 +208,7 @@ tutti_status tutti_reduce_scatterv(tutti_comm *comm, const void *send, void *rec
         comm,
         &(tutti_collective){
             .kind = TUTTI_CALL_REDUCE_SCATTERV, .send = send, .recv = recv, .type = type, .op = op},
-        &(block_counts){.counts = counts});
+        &(tutti_block_counts){.counts = counts});
 }
 
 tutti_status tutti_broadcast(tutti_comm *comm, void *data, size_t count, tutti_type type, int root)
@@ -212,7 +217,7 @@ tutti_status tutti_broadcast(tutti_comm *comm, void *data, size_t count, tutti_t
         comm,
         &(tutti_collective){
             .kind = TUTTI_CALL_BROADCAST, .send = data, .recv = data, .type = type, .root = root},
-        &(block_counts){.count = count});
+        &(tutti_block_counts){.count = count});
 }
 
 tutti_status tutti_allgather(tutti_comm *comm, const void *send, void *recv, size_t count,
@@ -221,7 +226,7 @@ tutti_status tutti_allgather(tutti_comm *comm, const void *send, void *recv, siz
     return make_call(
         comm,
         &(tutti_collective){.kind = TUTTI_CALL_ALLGATHER, .send = send, .recv = recv, .type = type},
-        &(block_counts){.count = count});
+        &(tutti_block_counts){.count = count});
 }
 
 tutti_status tutti_allgatherv(tutti_comm *comm, const void *send, void *recv, const size_t *counts,
@@ -230,7 +235,7 @@ tutti_status tutti_allgatherv(tutti_comm *comm, const void *send, void *recv, co
     return make_call(comm,
                      &(tutti_collective){
                          .kind = TUTTI_CALL_ALLGATHERV, .send = send, .recv = recv, .type = type},
-                     &(block_counts){.counts = counts});
+                     &(tutti_block_counts){.counts = counts});
 }
 
 tutti_status tutti_gather(tutti_comm *comm, const void *send, void *recv, size_t count,
@@ -240,7 +245,7 @@ tutti_status tutti_gather(tutti_comm *comm, const void *send, void *recv, size_t
         comm,
         &(tutti_collective){
             .kind = TUTTI_CALL_GATHER, .send = send, .recv = recv, .type = type, .root = root},
-        &(block_counts){.count = count});
+        &(tutti_block_counts){.count = count});
 }
 
 tutti_status tutti_gatherv(tutti_comm *comm, const void *send, void *recv, const size_t *counts,
@@ -250,7 +255,7 @@ tutti_status tutti_gatherv(tutti_comm *comm, const void *send, void *recv, const
         comm,
         &(tutti_collective){
             .kind = TUTTI_CALL_GATHERV, .send = send, .recv = recv, .type = type, .root = root},
-        &(block_counts){.counts = counts});
+        &(tutti_block_counts){.counts = counts});
 }
 
 tutti_status tutti_scatter(tutti_comm *comm, const void *send, void *recv, size_t count,
@@ -260,7 +265,7 @@ tutti_status tutti_scatter(tutti_comm *comm, const void *send, void *recv, size_
         comm,
         &(tutti_collective){
             .kind = TUTTI_CALL_SCATTER, .send = send, .recv = recv, .type = type, .root = root},
-        &(block_counts){.count = count});
+        &(tutti_block_counts){.count = count});
 }
 
 tutti_status tutti_scatterv(tutti_comm *comm, const void *send, void *recv, const size_t *counts,
@@ -270,7 +275,7 @@ tutti_status tutti_scatterv(tutti_comm *comm, const void *send, void *recv, cons
         comm,
         &(tutti_collective){
             .kind = TUTTI_CALL_SCATTERV, .send = send, .recv = recv, .type = type, .root = root},
-        &(block_counts){.counts = counts});
+        &(tutti_block_counts){.counts = counts});
 }
 
 tutti_status tutti_alltoall(tutti_comm *comm, const void *send, void *recv, size_t count,
@@ -279,7 +284,7 @@ tutti_status tutti_alltoall(tutti_comm *comm, const void *send, void *recv, size
     return make_call(
         comm,
         &(tutti_collective){.kind = TUTTI_CALL_ALLTOALL, .send = send, .recv = recv, .type = type},
-        &(block_counts){.count = count});
+        &(tutti_block_counts){.count = count});
 }
 
 tutti_status tutti_alltoallv(tutti_comm *comm, const void *send, const size_t *send_counts,
@@ -288,10 +293,11 @@ tutti_status tutti_alltoallv(tutti_comm *comm, const void *send, const size_t *s
     return make_call(
         comm,
         &(tutti_collective){.kind = TUTTI_CALL_ALLTOALLV, .send = send, .recv = recv, .type = type},
-        &(block_counts){.counts = send_counts, .recv_counts = recv_counts});
+        &(tutti_block_counts){.counts = send_counts, .recv_counts = recv_counts});
 }
 
 tutti_status tutti_barrier(tutti_comm *comm)
 {
-    return make_call(comm, &(tutti_collective){.kind = TUTTI_CALL_BARRIER}, &(block_counts){0});
+    return make_call(comm, &(tutti_collective){.kind = TUTTI_CALL_BARRIER},
+                     &(tutti_block_counts){0});
 }

@@ -18,9 +18,22 @@ TUTTI_MUST_USE tutti_status tutti_comm_check(tutti_comm *comm, const char *call)
 /* Makes the job's failure this thread's last error, and returns its status. */
 tutti_status tutti_comm_report(tutti_comm *comm, const char *call, uint64_t number);
 
-/* Counts a collective that is refused, so that ranks which did make it never get the next call's
- * data. */
-void tutti_comm_skip_call(tutti_comm *comm);
+/* collectives.c, in steps, for a binding that must know a call's sizes before it has buffers. */
+
+/* The arguments that become a collective's layouts. */
+typedef struct {
+    size_t count;
+    const size_t *counts, *recv_counts;
+} tutti_block_counts;
+
+/* Checks all but the buffers, and fills in the layouts. The communicator has passed its check. */
+TUTTI_MUST_USE tutti_status tutti_comm_lay_out_call(tutti_comm *comm, tutti_collective *call,
+                                                    const tutti_block_counts *given);
+/* The call takes its number, so that ranks which did make it never get the next call's data. */
+tutti_status tutti_comm_refuse_call(tutti_comm *comm, const char *name, tutti_status status);
+/* A whole public collective. */
+TUTTI_MUST_USE tutti_status tutti_comm_make_call(tutti_comm *comm, tutti_collective *call,
+                                                 const tutti_block_counts *given);
 
 /* device.c. A communicator keeps the first GPU that it gets. */
 
