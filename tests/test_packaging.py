@@ -3,6 +3,7 @@
 import re
 import socket
 import unittest
+from xml.etree import ElementTree
 
 from support.programs import BACKENDS, BUILD, FEDERATED, ROOT, TUTTI, ProgramTest
 
@@ -10,9 +11,9 @@ LAYERS = [
     ["base"],
     ["reduce"],
     ["job"],
-    ["socket", "federated"],
+    ["socket", "federated", "device"],
     ["api"],
-    ["cli"],
+    ["cli", "jvm"],
 ]
 
 
@@ -51,7 +52,7 @@ class Packaging(ProgramTest):
         paths = [
             path
             for path in library_sources("c")
-            if "cli" not in path.parts[-2:]
+            if path.parent.name not in LAYERS[-1]
             and (FEDERATED or ROOT / "federated" not in path.parents)
         ]
         (self.folder / "all.c").write_text("".join(f'#include "{path}"\n' for path in paths))
@@ -68,10 +69,26 @@ class Packaging(ProgramTest):
                 self.assertTrue(other == own or level[other] < level[own], f"{path}: {other}")
 
     def test_the_config_reference_has_every_key(self):
-        keys = re.findall(r'KEY\(\w+, "(\w+)"', (ROOT / "src/base/config_keys.c").read_text())
-        reference = (ROOT / "docs/config.md").read_text()
-        self.assertGreater(len(keys), 30)
-        self.assertEqual([key for key in keys if f"`{key}`" not in reference], [])
+        table = (ROOT / "src/base/config_keys.c").read_text()
+        keys = re.findall(r'(?:KEY\(\w+, |\{)"(\w+)", [A-Z]', table)
+        self.assertGreater(len(keys), 60)
+        for key in keys:
+            xgboost = re.match("(dmlc|federated|rabit|xgboost|n)_", key)
+            page = "docs/jvm.md" if xgboost else "docs/config.md"
+            self.assertTrue(f"`{key}`" in (ROOT / page).read_text(), f"{page} lacks {key}")
+
+    @unittest.skipUnless((BUILD / "src/jvm/tutti.jar").exists(), "this build lacks the JVM binding")
+    def test_the_java_program_runs_on_the_installed_jar(self):
+        self.succeeds("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", self.folder)
+        jar = next(self.folder.rglob("share/java/tutti.jar"))
+        version = ElementTree.parse(jar.with_suffix(".pom")).findtext("{*}version")
+        self.assertIn(f" {version}", self.succeeds(TUTTI, "--version").stdout)
+        exports = self.succeeds("nm", "-Dj", "--defined-only", next(self.folder.rglob("*_jni.so")))
+        self.assertEqual({name[:18] for name in exports.stdout.split()}, {"Java_tutti_Native_"})
+        (self.folder / "Sum.java").write_text(blocks_of("docs/jvm.md", "java")[0])
+        program = ["java", "-cp", jar, self.folder / "Sum.java"]
+        done = self.succeeds(TUTTI, "run", "-n", 2, "--", *program)
+        self.assertEqual(sorted(done.stdout.splitlines()), ["rank 0: 3.0", "rank 1: 3.0"])
 
     @unittest.skipUnless(FEDERATED, "this build lacks the federated backend")
     def test_the_readme_federation_runs_as_written(self):
