@@ -164,7 +164,7 @@ static int parse_choice(const char *choices, char *text)
         lowered[i] = tutti_lower(text[i]);
     const int position = find_in_list(choices, "|", lowered);
     if (position >= 0)
-        memcpy(text, lowered, strlen(lowered));
+        memcpy(text, lowered, strlen(lowered) + 1);
     return position;
 }
 

@@ -20,6 +20,7 @@ typedef struct {
 
     size_t nbytes; /* that the call uses */
     uint8_t *bytes;
+    uint8_t *copy; /* `bytes`, where those stand for an array */
 } java_span;
 
 typedef struct {
@@ -81,9 +82,9 @@ static tutti_status open_span(tutti_comm *comm, java_span *span, size_t nbytes, 
     if (nbytes == 0)
         return TUTTI_OK;
     span->nbytes = nbytes;
-    span->bytes = span->array ? malloc(nbytes) : tutti_jvm_pointer(span->address);
-    if (span->array && !span->bytes)
+    if (span->array && !(span->copy = malloc(nbytes)))
         return TUTTI_OUT_OF_MEMORY();
+    span->bytes = span->array ? span->copy : tutti_jvm_pointer(span->address);
     return span->on_device ? check_device_span(comm, span) : TUTTI_OK;
 }
 
@@ -142,8 +143,8 @@ void Java_tutti_Native_collective(JNIEnv *env, jclass native, jlong comm, jint k
                       .counts = counts,
                       .recv_counts = recv_counts};
     const tutti_status status = make_java_call(env, tutti_jvm_pointer(comm), &java);
-    free(recv_array ? java.recv.bytes : NULL);
-    free(send_array ? java.send.bytes : NULL);
+    free(java.recv.copy);
+    free(java.send.copy);
     free(java.copied_counts[1]);
     free(java.copied_counts[0]);
     tutti_jvm_check(env, native, status);

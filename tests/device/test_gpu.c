@@ -174,7 +174,7 @@ static void *gather_on_a_fresh_thread(void *argument)
     return NULL;
 }
 
-static errand run_errand(tutti_comm *comm, uint8_t *data)
+static errand run_errand(tutti_comm *comm, void *data)
 {
     errand task = {.comm = comm, .data = data};
     pthread_t thread;

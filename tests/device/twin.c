@@ -1,5 +1,6 @@
 #include "twin.h"
 
+#include "api/comm.h"
 #include "program.h"
 
 #include <stdlib.h>
@@ -55,38 +56,19 @@ static void lay_out_call(twin_call *call, int rank, int size)
 static tutti_status call_in(tutti_comm *comm, const twin_call *call, uint8_t *const rooms[2])
 {
     const trial *plan = &call->plan;
-    const void *send = rooms[call->rooms[0]] + call->offsets[0];
-    void *recv = rooms[call->rooms[1]] + call->offsets[1];
-    switch (plan->kind) {
-    case TUTTI_CALL_ALLREDUCE:
-        return tutti_allreduce(comm, send, recv, plan->count, plan->type, plan->op);
-    case TUTTI_CALL_REDUCE:
-        return tutti_reduce(comm, send, recv, plan->count, plan->type, plan->op, plan->root);
-    case TUTTI_CALL_REDUCE_SCATTER:
-        return tutti_reduce_scatter(comm, send, recv, plan->count, plan->type, plan->op);
-    case TUTTI_CALL_REDUCE_SCATTERV:
-        return tutti_reduce_scatterv(comm, send, recv, call->counts, plan->type, plan->op);
-    case TUTTI_CALL_BROADCAST:
-        return tutti_broadcast(comm, recv, plan->count, plan->type, plan->root);
-    case TUTTI_CALL_ALLGATHER:
-        return tutti_allgather(comm, send, recv, plan->count, plan->type);
-    case TUTTI_CALL_ALLGATHERV:
-        return tutti_allgatherv(comm, send, recv, call->counts, plan->type);
-    case TUTTI_CALL_GATHER:
-        return tutti_gather(comm, send, recv, plan->count, plan->type, plan->root);
-    case TUTTI_CALL_GATHERV:
-        return tutti_gatherv(comm, send, recv, call->counts, plan->type, plan->root);
-    case TUTTI_CALL_SCATTER:
-        return tutti_scatter(comm, send, recv, plan->count, plan->type, plan->root);
-    case TUTTI_CALL_SCATTERV:
-        return tutti_scatterv(comm, send, recv, call->counts, plan->type, plan->root);
-    case TUTTI_CALL_ALLTOALL:
-        return tutti_alltoall(comm, send, recv, plan->count, plan->type);
-    case TUTTI_CALL_ALLTOALLV:
-        return tutti_alltoallv(comm, send, call->counts, recv, call->recv_counts, plan->type);
-    default:
-        return tutti_barrier(comm);
-    }
+    const tutti_call_shape *shape = &tutti_call_shapes[plan->kind];
+    uint8_t *recv = rooms[call->rooms[1]] + call->offsets[1];
+    tutti_collective collective = {.kind = plan->kind,
+                                   .send = plan->kind == TUTTI_CALL_BROADCAST
+                                               ? recv
+                                               : rooms[call->rooms[0]] + call->offsets[0],
+                                   .recv = recv,
+                                   .type = plan->type,
+                                   .op = shape->reduces ? plan->op : TUTTI_SUM,
+                                   .root = tutti_call_has_root(shape) ? plan->root : 0};
+    return tutti_comm_make_call(
+        comm, &collective,
+        &(tutti_block_counts){shape->varies ? 0 : plan->count, call->counts, call->recv_counts});
 }
 
 static uint8_t *filled_room(const twin_call *call, int room, int rank)
