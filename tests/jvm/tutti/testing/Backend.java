@@ -26,9 +26,10 @@ public enum Backend {
             for (String side : List.of("server", "client")) {
                 Programs.finish(
                     Programs.start("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
-                        "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=" + side, "-addext",
-                        "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE",
-                        "-keyout", certificates + "/" + side + "-key.pem", "-out",
+                        "ec_paramgen_curve:P-256", "-nodes", "-days", "365", "-subj", "/CN=" + side,
+                        "-addext", "subjectAltName=IP:127.0.0.1", "-addext",
+                        "basicConstraints=CA:FALSE", "-keyout",
+                        certificates + "/" + side + "-key.pem", "-out",
                         certificates + "/" + side + "-cert.pem"),
                     0);
             }
