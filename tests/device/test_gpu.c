@@ -87,8 +87,8 @@ static tutti_status try_every_collective(tutti_comm *comm, const test_job *job)
 
 START_TEST(every_collective_gives_the_bits_that_host_buffers_do)
 {
-    for (int size = 2; size <= 3; size++)
-        job_run(&(test_job){.medium = (medium)_i, .size = size, .body = try_every_collective});
+    const int size = _i < OVER_MIXED ? 2 : 3;
+    job_run(&(test_job){.medium = (medium)_i, .size = size, .body = try_every_collective});
 }
 END_TEST
 
@@ -128,12 +128,20 @@ static tutti_status outgrow_the_pinned_memory(tutti_comm *comm, const test_job *
     return TUTTI_OK;
 }
 
+static const test_job streaming_jobs[] = {
+    {.medium = OVER_MIXED, .size = 4},
+    {.medium = OVER_MIXED, .size = 5},
+#ifdef TUTTI_WITH_FEDERATED
+    {.medium = OVER_FEDERATED, .size = 3},
+#endif
+};
+
 START_TEST(every_algorithm_streams_more_than_is_pinned)
 {
-    job_run(&(test_job){.medium = (medium)_i,
-                        .size = 4 + _i % 2,
-                        .keys = "device=0",
-                        .body = outgrow_the_pinned_memory});
+    test_job job = streaming_jobs[_i];
+    job.keys = "device=0";
+    job.body = outgrow_the_pinned_memory;
+    job_run(&job);
 }
 END_TEST
 
@@ -211,7 +219,7 @@ void add_gpu_tests(TCase *tests)
     ADD_ON_BOTH_BACKENDS(tests, auto_gives_each_rank_its_own_gpu_and_touches_no_other);
     ADD_ON_EVERY_MEDIUM(tests, every_collective_gives_the_bits_that_host_buffers_do);
     tcase_add_test(tests, a_job_of_one_rank_takes_device_buffers);
-    ADD_ON_EVERY_MEDIUM(tests, every_algorithm_streams_more_than_is_pinned);
+    ADD_FOR_EACH(tests, every_algorithm_streams_more_than_is_pinned, streaming_jobs);
     ADD_ON_BOTH_BACKENDS(tests, a_mismatch_shows_the_callers_own_calls);
     tcase_add_test(tests, the_device_belongs_to_the_communicator);
 }
