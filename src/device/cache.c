@@ -4,15 +4,15 @@
 
 static size_t bytes_in_line(const tutti_region *region, size_t index)
 {
-    return tutti_min_size(region->nbytes - index * TUTTI_LINE_BYTES, TUTTI_LINE_BYTES);
+    return tutti_min_size(region->nbytes - index * TUTTI_CACHE_LINE_BYTES, TUTTI_CACHE_LINE_BYTES);
 }
 
-static tutti_cu_address address_of_line(const tutti_line *line)
+static tutti_cu_address address_of_line(const tutti_cache_line *line)
 {
-    return line->region->start + line->index * TUTTI_LINE_BYTES;
+    return line->region->start + line->index * TUTTI_CACHE_LINE_BYTES;
 }
 
-static tutti_status write_line_back(const tutti_cache *cache, const tutti_line *line)
+static tutti_status write_line_back(const tutti_cache *cache, const tutti_cache_line *line)
 {
     if (!line->region || tutti_range_bytes(line->dirty) == 0)
         return TUTTI_OK;
@@ -23,8 +23,8 @@ static tutti_status write_line_back(const tutti_cache *cache, const tutti_line *
                       cache->stream);
 }
 
-static tutti_status replace_line(const tutti_cache *cache, tutti_line *line, tutti_region *region,
-                                 size_t index)
+static tutti_status replace_line(const tutti_cache *cache, tutti_cache_line *line,
+                                 tutti_region *region, size_t index)
 {
     TUTTI_TRY(write_line_back(cache, line));
     line->region = region;
@@ -39,10 +39,10 @@ static tutti_status replace_line(const tutti_cache *cache, tutti_line *line, tut
 
 /* Does not wait for the line. */
 static tutti_status request_line(tutti_cache *cache, tutti_region *region, size_t index,
-                                 tutti_line **found)
+                                 tutti_cache_line **found)
 {
-    tutti_line *oldest = cache->lines;
-    for (tutti_line *line = cache->lines; line < cache->lines + TUTTI_LINES; line++) {
+    tutti_cache_line *oldest = cache->lines;
+    for (tutti_cache_line *line = cache->lines; line < cache->lines + TUTTI_CACHE_LINES; line++) {
         if (line->region == region && line->index == index) {
             line->used_at = ++cache->uses;
             *found = line;
@@ -57,20 +57,20 @@ static tutti_status request_line(tutti_cache *cache, tutti_region *region, size_
 }
 
 static tutti_status obtain_line(tutti_cache *cache, tutti_region *region, size_t index,
-                                tutti_line **line)
+                                tutti_cache_line **line)
 {
-    tutti_line *next;
+    tutti_cache_line *next;
     TUTTI_TRY(request_line(cache, region, index, line));
     if (!(*line)->in_transit)
         return TUTTI_OK;
-    if ((index + 1) * TUTTI_LINE_BYTES < region->nbytes)
+    if ((index + 1) * TUTTI_CACHE_LINE_BYTES < region->nbytes)
         TUTTI_TRY(request_line(cache, region, index + 1, &next));
     (*line)->in_transit = false;
     TUTTI_TRY(tutti_gpu_enter(&cache->gpu));
     return tutti_gpu_leave(TUTTI_CUDA(cuEventSynchronize, (*line)->arrived));
 }
 
-static void mark_line_dirty(tutti_line *line, tutti_range range)
+static void mark_line_dirty(tutti_cache_line *line, tutti_range range)
 {
     if (tutti_range_bytes(line->dirty) > 0)
         range = (tutti_range){tutti_min_size(line->dirty.start, range.start),
@@ -86,9 +86,9 @@ static tutti_status borrow_from_cache(tutti_staging *staging, tutti_window *wind
         return TUTTI_FAIL(cache->failure.status, "%s", cache->failure.text);
     for (tutti_region *region = cache->regions; region < cache->regions + 2; region++) {
         const size_t offset = (uintptr_t)window->bytes - region->start;
-        const size_t index = offset / TUTTI_LINE_BYTES;
-        const size_t start = offset % TUTTI_LINE_BYTES;
-        tutti_line *line;
+        const size_t index = offset / TUTTI_CACHE_LINE_BYTES;
+        const size_t start = offset % TUTTI_CACHE_LINE_BYTES;
+        tutti_cache_line *line;
         if (offset >= region->nbytes)
             continue;
         const tutti_status status = obtain_line(cache, region, index, &line);
@@ -109,14 +109,14 @@ tutti_status tutti_cache_begin(tutti_cache *cache)
 {
     for (tutti_region *region = cache->regions; region < cache->regions + 2; region++)
         if (region->nbytes > 0 && !region->is_input &&
-            !(region->written = calloc(region->nbytes / TUTTI_LINE_BYTES + 1, sizeof(bool))))
+            !(region->written = calloc(region->nbytes / TUTTI_CACHE_LINE_BYTES + 1, sizeof(bool))))
             return TUTTI_OUT_OF_MEMORY();
     return TUTTI_OK;
 }
 
 static tutti_status drain_cache(tutti_cache *cache, tutti_status status)
 {
-    for (int i = 0; i < TUTTI_LINES && status == TUTTI_OK; i++)
+    for (int i = 0; i < TUTTI_CACHE_LINES && status == TUTTI_OK; i++)
         status = write_line_back(cache, &cache->lines[i]);
     if (status == TUTTI_OK)
         return TUTTI_CUDA(cuStreamSynchronize, cache->stream);
@@ -128,7 +128,7 @@ tutti_status tutti_cache_end(tutti_cache *cache, tutti_status status)
 {
     const tutti_status entered = tutti_gpu_enter(&cache->gpu);
     status = entered == TUTTI_OK ? tutti_gpu_leave(drain_cache(cache, status)) : entered;
-    for (int i = 0; i < TUTTI_LINES; i++)
+    for (int i = 0; i < TUTTI_CACHE_LINES; i++)
         cache->lines[i].region = NULL;
     for (int i = 0; i < 2; i++) {
         free(cache->regions[i].written);
@@ -142,11 +142,11 @@ static tutti_status equip_cache(tutti_cache *cache)
     void *pinned;
     TUTTI_TRY(TUTTI_CUDA(cuMemAllocHost_v2, &pinned, TUTTI_PINNED_BYTES));
     cache->pinned = pinned;
-    cache->staging.view = cache->pinned + (size_t)TUTTI_LINES * TUTTI_LINE_BYTES;
+    cache->staging.view = cache->pinned + (size_t)TUTTI_CACHE_LINES * TUTTI_CACHE_LINE_BYTES;
     /* It must not wait for the program's default stream, where other work may be running. */
     TUTTI_TRY(TUTTI_CUDA(cuStreamCreate, &cache->stream, TUTTI_CU_STREAM_NON_BLOCKING));
-    for (size_t i = 0; i < TUTTI_LINES; i++) {
-        cache->lines[i].bytes = cache->pinned + i * TUTTI_LINE_BYTES;
+    for (size_t i = 0; i < TUTTI_CACHE_LINES; i++) {
+        cache->lines[i].bytes = cache->pinned + i * TUTTI_CACHE_LINE_BYTES;
         TUTTI_TRY(
             TUTTI_CUDA(cuEventCreate, &cache->lines[i].arrived, TUTTI_CU_EVENT_DISABLE_TIMING));
     }
@@ -171,7 +171,7 @@ void tutti_cache_close(tutti_cache *cache)
         return;
     /* Unchecked, so that the message of the failure that led here stays. */
     if (cache->pinned && tutti_cuda.cuCtxPushCurrent_v2(cache->gpu.context) == TUTTI_CU_SUCCESS) {
-        for (int i = 0; i < TUTTI_LINES && cache->lines[i].arrived; i++)
+        for (int i = 0; i < TUTTI_CACHE_LINES && cache->lines[i].arrived; i++)
             tutti_cuda.cuEventDestroy_v2(cache->lines[i].arrived);
         if (cache->stream)
             tutti_cuda.cuStreamDestroy_v2(cache->stream);

@@ -9,9 +9,9 @@
 #include "device/gpu.h"
 
 enum {
-    TUTTI_LINE_BYTES = 256 * 1024,
-    TUTTI_LINES = 20,
-    TUTTI_PINNED_BYTES = TUTTI_LINES * TUTTI_LINE_BYTES + TUTTI_MOST_VIEW_BYTES
+    TUTTI_CACHE_LINE_BYTES = 256 * 1024,
+    TUTTI_CACHE_LINES = 20,
+    TUTTI_PINNED_BYTES = TUTTI_CACHE_LINES * TUTTI_CACHE_LINE_BYTES + TUTTI_MOST_VIEW_BYTES
 };
 
 /* A call has two at most, which do not overlap. */
@@ -30,7 +30,7 @@ typedef struct {
     uint64_t used_at;
     bool in_transit; /* until `arrived` has been waited for */
     tutti_cu_event arrived;
-} tutti_line;
+} tutti_cache_line;
 
 typedef struct {
     tutti_staging staging;
@@ -38,7 +38,7 @@ typedef struct {
     tutti_cu_stream stream;
     uint8_t *pinned;
     tutti_region regions[2];
-    tutti_line lines[TUTTI_LINES];
+    tutti_cache_line lines[TUTTI_CACHE_LINES];
     uint64_t uses;
     tutti_cause failure;
 } tutti_cache;

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_WHOLE_BYTES = 2 * TUTTI_LINE_BYTES };
+enum { MOST_WHOLE_BYTES = 2 * TUTTI_CACHE_LINE_BYTES };
 
 static bool region_holds(const tutti_region *region, const void *address)
 {
