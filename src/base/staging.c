@@ -29,11 +29,22 @@ tutti_status tutti_staged_copy(tutti_staging *staging, uint8_t *to, const uint8_
     return status;
 }
 
-tutti_status tutti_staged_view(tutti_staging *staging, uint8_t **bytes, size_t nbytes)
+tutti_status tutti_staged_fill(tutti_staging *staging, tutti_window to, tutti_piece_reader *read,
+                               const void *source, size_t start)
 {
-    if (!staging)
+    if (!staging) {
+        read(source, start, to.bytes, to.nbytes);
         return TUTTI_OK;
-    const uint8_t *from = *bytes;
-    *bytes = staging->view;
-    return tutti_staged_copy(staging, staging->view, from, nbytes);
+    }
+    tutti_status status = TUTTI_OK;
+    for (size_t at = 0; at < to.nbytes && status == TUTTI_OK;) {
+        tutti_window piece = {to.bytes + at, to.nbytes - at};
+        pthread_mutex_lock(&staging->lock);
+        status = staging->borrow(staging, &piece, true);
+        if (status == TUTTI_OK)
+            read(source, start + at, piece.bytes, piece.nbytes);
+        pthread_mutex_unlock(&staging->lock);
+        at += piece.nbytes;
+    }
+    return status;
 }

@@ -10,8 +10,6 @@
 
 #include <pthread.h>
 
-enum { TUTTI_MOST_VIEW_BYTES = 256 * 1024 };
-
 typedef struct {
     uint8_t *bytes;
     size_t nbytes;
@@ -22,7 +20,6 @@ struct tutti_staging {
      * One that is in host memory already stays as it is. The last two windows are valid. */
     tutti_status (*borrow)(tutti_staging *staging, tutti_window *window, bool writes);
     pthread_mutex_t lock; /* for backends that borrow on two threads */
-    uint8_t *view;        /* of TUTTI_MOST_VIEW_BYTES */
 };
 
 /* These two take the lock, and accept NULL for a call that is not staged. They set the last error
@@ -31,8 +28,11 @@ struct tutti_staging {
 /* memcpy, where either side may lie in the call's buffers. */
 TUTTI_MUST_USE tutti_status tutti_staged_copy(tutti_staging *staging, uint8_t *to,
                                               const uint8_t *from, size_t nbytes);
-/* Points *bytes at something readable, until the next view. At most TUTTI_MOST_VIEW_BYTES. */
-TUTTI_MUST_USE tutti_status tutti_staged_view(tutti_staging *staging, uint8_t **bytes,
-                                              size_t nbytes);
+
+/* Fills `to`, in the call's buffers, with the bytes of `source` from `start` on, piece by piece. */
+typedef void tutti_piece_reader(const void *source, size_t start, uint8_t *to, size_t nbytes);
+TUTTI_MUST_USE tutti_status tutti_staged_fill(tutti_staging *staging, tutti_window to,
+                                              tutti_piece_reader *read, const void *source,
+                                              size_t start);
 
 #endif

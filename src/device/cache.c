@@ -142,7 +142,6 @@ static tutti_status equip_cache(tutti_cache *cache)
     void *pinned;
     TUTTI_TRY(TUTTI_CUDA(cuMemAllocHost_v2, &pinned, TUTTI_PINNED_BYTES));
     cache->pinned = pinned;
-    cache->staging.view = cache->pinned + (size_t)TUTTI_CACHE_LINES * TUTTI_CACHE_LINE_BYTES;
     /* It must not wait for the program's default stream, where other work may be running. */
     TUTTI_TRY(TUTTI_CUDA(cuStreamCreate, &cache->stream, TUTTI_CU_STREAM_NON_BLOCKING));
     for (size_t i = 0; i < TUTTI_CACHE_LINES; i++) {
