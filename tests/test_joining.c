@@ -3,6 +3,7 @@
 
 #include "base/net.h"
 #include "support/inside.h"
+#include "support/pki.h"
 
 #include <stdlib.h>
 
@@ -127,13 +128,20 @@ END_TEST
 
 START_TEST(a_restarted_rank_ends_its_old_run)
 {
+    const tutti_phrase again =
+        tutti_make_phrase("rank=1 %s", _i == OVER_FEDERATED ? pki_party_keys("p1").text : "");
     test_job job = {.medium = (medium)_i,
                     .size = 2,
                     .body = barriers_until_failure,
-                    .rank_keys = {[2] = "rank=1"}};
+                    .rank_keys = {[2] = again.text, [3] = "rank=1"}};
     job_start(&job);
     job_await_joined(&job);
     kill(job.pids[1], SIGSTOP);
+    if (job.medium == OVER_FEDERATED) { /* with another certificate, it is no restart */
+        job_start_rank(&job, 3);
+        job_expect_failure(&job, 3,
+                           (expected_failure){TUTTI_ERR_MISMATCH, 1, 0, {"claimed twice"}});
+    }
     job_start_rank(&job, 2);
     job_expect_failure(&job, 0, (expected_failure){TUTTI_ERR_PEER, 1, 0, {"was restarted"}});
     job_start_rank(&job, 0);

@@ -1,7 +1,18 @@
 /* One collective at a party: its chunks go up as the window allows, and results land in place. */
 #include "federated/client/party.h"
 
+#include "base/staging.h"
 #include "reduce/reduce.h"
+
+/* False if the caller's device failed, which ends the job. */
+static bool device_obeyed(tutti_party *party, tutti_status status)
+{
+    if (status != TUTTI_OK) {
+        party->flight.call = NULL;
+        tutti_watch_fault(&party->watch, status);
+    }
+    return status == TUTTI_OK;
+}
 
 static void list_counts(const tutti_layout *layout, int size, tutti_type type, uint64_t *counts)
 {
@@ -37,8 +48,15 @@ static void post_next_chunk(tutti_party *party)
     chunk.offset = flight->upload.offset;
     tutti_packet *packet = tutti_chunk_packet_new(flight->upload.nbytes);
     if (packet) {
-        tutti_copy(packet->bytes, flight->call->send + tutti_upload_position(&flight->upload),
-                   packet->nbytes);
+        tutti_staging *staging = flight->call->staging;
+        const uint8_t *from = flight->call->send + tutti_upload_position(&flight->upload);
+        if (!staging) {
+            tutti_copy(packet->bytes, from, packet->nbytes);
+        } else if (!device_obeyed(
+                       party, tutti_staged_copy(staging, packet->bytes, from, packet->nbytes))) {
+            tutti_packet_release(packet);
+            return;
+        }
         tutti_wrap_chunk(packet, &chunk);
     }
     tutti_outbox_add(&party->line.outbox, packet);
@@ -97,7 +115,10 @@ tutti_status tutti_party_take_chunk(tutti_party *party, const Tutti__V1__Chunk *
     size_t *received = &party->received[chunk->peer];
     if (chunk->offset != *received || nbytes == 0 || nbytes > tutti_range_bytes(block) - *received)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent data that this party is not due");
-    tutti_message_copy(data, flight->call->recv + block.start + *received);
+    const tutti_window to = {flight->call->recv + block.start + *received, nbytes};
+    if (!device_obeyed(party, tutti_staged_fill(flight->call->staging, to, data->read, data->source,
+                                                data->at)))
+        return TUTTI_OK;
     *received += nbytes;
     flight->due_bytes -= nbytes;
     flight->agreed = true;
@@ -153,9 +174,11 @@ tutti_status tutti_party_run(void *party, const tutti_collective *call)
 {
     tutti_session *session = ((tutti_party *)party)->session;
     set_flight(party, call);
+    tutti_status status = TUTTI_OK;
     if (!tutti_call_shapes[call->kind].reduces)
-        tutti_copy_own_block(call, session->rank);
-    const tutti_status status = tutti_session_await(session, flight_has_landed, party);
+        status = tutti_copy_own_block(call, session->rank);
+    if (status == TUTTI_OK)
+        status = tutti_session_await(session, flight_has_landed, party);
     if (status != TUTTI_OK)
         set_flight(party, NULL);
     return status;

@@ -2,8 +2,6 @@
  * addresses, and the backend streams it through the cache. */
 #include "device/stage.h"
 
-#include <stdlib.h>
-
 enum { MOST_WHOLE_BYTES = 2 * TUTTI_CACHE_LINE_BYTES };
 
 static bool region_holds(const tutti_region *region, const void *address)
@@ -100,15 +98,6 @@ static tutti_status run_staged(tutti_stage *stage, tutti_session *session,
         TUTTI_TRY(tutti_cache_open(stage->gpu, &stage->cache));
     if (nbytes <= MOST_WHOLE_BYTES)
         return run_whole(stage->cache, session, call, placement, stage->cache->pinned);
-    /* The federated client touches a call's buffers directly, so it needs them whole. */
-    if (tutti_config_is_federated(&session->config)) {
-        uint8_t *host = malloc(nbytes);
-        if (!host)
-            return TUTTI_OUT_OF_MEMORY();
-        const tutti_status status = run_whole(stage->cache, session, call, placement, host);
-        free(host);
-        return status;
-    }
     return run_streamed(stage->cache, session, call, placement);
 }
 

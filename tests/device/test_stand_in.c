@@ -185,6 +185,6 @@ void add_stand_in_tests(TCase *tests)
     tcase_add_test(tests, auto_counts_on_each_host_from_zero);
     tcase_add_test(tests, a_launcher_tells_a_party_its_position);
     tcase_add_test(tests, wrong_device_memory_is_refused);
-    tcase_add_loop_test(tests, staging_is_bounded_and_overlaps_the_network, 0, OVER_FEDERATED);
+    ADD_ON_EVERY_MEDIUM(tests, staging_is_bounded_and_overlaps_the_network);
     ADD_ON_BOTH_BACKENDS(tests, a_failing_gpu_ends_the_job_everywhere);
 }
