@@ -101,7 +101,7 @@ static bool load_text(reader *in)
     size_t nbytes = 0;
     if (!load_bytes(in, &nbytes))
         return false;
-    in->fields = malloc(2 * nbytes + 2);
+    in->fields = calloc(2 * nbytes + 2, 1);
     if (!in->fields)
         return fail(in, 0, "out of memory");
     if (nbytes >= 2 && (!memcmp(in->text, "\xff\xfe", 2) || !memcmp(in->text, "\xfe\xff", 2))) {
@@ -274,6 +274,7 @@ static bool keep_names(reader *in)
     csv_table *table = in->table;
     const char *field = in->fields;
     table->names = calloc(in->count + 1, sizeof(char *));
+    table->columns = 0;
     for (; table->names && table->columns < in->filled;
          table->columns++, field = next_field(field)) {
         if (!*field)

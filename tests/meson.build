@@ -19,16 +19,17 @@ foreach name : [
     wrapped += '-Wl,--wrap=' + name
 endforeach
 
-# Suites that hold the library to a deadline run alone.
+# A timed suite holds the library to deadlines and mostly waits, so it runs only beside its kind.
+# The long ones come first.
 suites = {
-    'api': true, 'config': true, 'conformance': true, 'kernels': true, 'shared_memory': true,
-    'traffic': true, 'chaos': false, 'failure': false, 'guest': false, 'joining': false,
-    'networks': false, 'resources': false, 'sweep': false,
+    'sweep': 'timed', 'chaos': 'timed', 'failure': 'timed', 'joining': 'timed', 'networks': 'timed',
+    'resources': 'timed', 'conformance': 'busy', 'guest': 'busy', 'traffic': 'busy', 'api': 'busy',
+    'config': 'busy', 'kernels': 'busy', 'shared_memory': 'busy',
 }
 test_sources = files('main.c', 'support/faults.c', 'support/hosts.c', 'support/job.c',
                      'support/pki.c', 'support/reference.c', 'support/trial.c')
 if federated
-    suites += {'absence': false, 'federation': false, 'resume': false}
+    suites += {'resume': 'timed', 'absence': 'timed', 'federation': 'busy'}
     test_sources += files('support/raw_party.c', 'support/relay.c')
 endif
 foreach name, _ : suites
@@ -37,26 +38,32 @@ endforeach
 test_tutti = executable('test_tutti', test_sources, link_args: wrapped,
                         dependencies: [internal_dep, check, libm])
 
-foreach name, parallel : suites
+foreach name, kind : suites
     # Sanitizers take memory and time of their own.
     if name != 'resources' or get_option('b_sanitize') == 'none'
         runner = name == 'chaos' ? find_program('chaos.sh') : test_tutti
-        test(name, runner, args: name == 'chaos' ? test_tutti : name, is_parallel: parallel,
-             timeout: 900)
+        test(name, runner, args: name == 'chaos' ? test_tutti : name, suite: kind, timeout: 900)
     endif
 endforeach
 
-test('tracker_scale', tracker_scale, args: '10000', is_parallel: false, timeout: 120)
+test('tracker_scale', tracker_scale, args: '10000', timeout: 120)
 
 python = find_program('python3', required: get_option('tests'))
 # A program built without a sanitizer cannot link a library built with one.
 programs = ['cli', 'regression'] + (get_option('b_sanitize') == 'none' ? ['packaging'] : [])
 steered = [cli, logistic_regression]
 if federated
-    programs += ['identity', 'operation', 'pki', 'xgboost']
+    programs += ['identity', 'operation', 'pki']
     steered += executable('puppet', 'support/puppet.c', dependencies: tutti_dep)
 endif
 foreach name : python.found() ? programs : []
-    test(name, python, args: ['-B', files('test_' + name + '.py')], is_parallel: false, timeout: 300,
+    test(name, python, args: ['-B', files('test_' + name + '.py')], timeout: 300,
+         suite: name in ['cli', 'identity', 'operation'] ? 'timed' : 'busy',
          env: {'TUTTI_BUILD': meson.project_build_root()}, depends: steered)
 endforeach
+if federated and python.found()
+    # XGBoost's own clients add nothing under a sanitizer, and take long.
+    test('xgboost', python, timeout: 300, depends: cli,
+         args: ['-B', files('test_xgboost.py'), get_option('b_sanitize') == 'none' ? [] : 'Mistakes'],
+         env: {'TUTTI_BUILD': meson.project_build_root()})
+endif

@@ -329,8 +329,10 @@ static const test_job *doomed_job;
 static void abort_now(int signal_number)
 {
     (void)signal_number;
+    // NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): that these are safe is under test
     job_mark(doomed_job);
     tutti_abort(doomed, "the disk is full");
+    // NOLINTEND(bugprone-signal-handler,cert-sig30-c)
 }
 
 static void *abort_soon(void *unused)

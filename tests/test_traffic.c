@@ -65,7 +65,7 @@ static int places_sent_by(int rank, int size)
     ck_assert_int_eq(tutti_plan_make(&plan, rank, size), TUTTI_OK);
     for (int i = 0; i < plan.first_piece[plan.levels]; i++)
         sent += plan.pieces[i].kept ? 0 : tutti_range_bytes(plan.pieces[i].places);
-    ck_assert_int_le(plan.first_piece[plan.levels], 5 * plan.levels);
+    ck_assert_int_le(plan.first_piece[plan.levels], 5L * plan.levels);
     ck_assert_int_le(plan.levels, (int)ceil(log2(size)));
     tutti_plan_free(&plan);
     return (int)(sent >> TUTTI_PLACE_BITS);

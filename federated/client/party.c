@@ -15,6 +15,8 @@ enum {
     PARTING_MS = 200,
     LEAST_REDIAL_MS = 300,
     LONGEST_FIRST_REDIAL_MS = 10000,
+    LEAST_SILENCE_MS =
+        1000, /* a busy host is silent for less, and a handshake would slow it more */
     SILENCE_WITHOUT_CLOCK_MS = 40000,
     REDIALS_BEFORE_PROBE = 3,
     REDIAL_PROBE_MS = 400 /* the awake clock would skip a longer one */
@@ -65,7 +67,8 @@ static bool keep_session_going(tutti_party *party)
 static int64_t silence_to_bear(const tutti_party *party)
 {
     const int64_t limit_ms = party->peer_timeout_ms;
-    const int64_t least_ms = 2 * party->watch.interval_ms;
+    const int64_t beats_ms = 2 * party->watch.interval_ms;
+    const int64_t least_ms = beats_ms > LEAST_SILENCE_MS ? beats_ms : LEAST_SILENCE_MS;
     if (limit_ms == 0)
         return SILENCE_WITHOUT_CLOCK_MS;
     return limit_ms / 3 > least_ms ? limit_ms / 3 : least_ms;

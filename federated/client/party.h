@@ -64,7 +64,7 @@ void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agr
 /* dialogue.c: the notes that are not about one call. These need the lock too. */
 
 Tutti__V1__Hello tutti_party_next_hello(tutti_party *party);
-void tutti_party_send_report(void *party, const tutti_report *report);
+void tutti_party_send_report(void *context, const tutti_report *report);
 void tutti_party_send_remark(void *party, const tutti_remark *remark);
 void tutti_party_take_message(tutti_party *party, tutti_message message);
 

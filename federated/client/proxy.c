@@ -169,9 +169,9 @@ tutti_status tutti_open_tunnel(const tutti_proxy *proxy, int fd, const tutti_end
     TUTTI_TRY(read_proxy_answer(proxy, fd, text, patience));
     text[strcspn(text, "\r\n")] = '\0';
     const char *answer = strchr(text, ' ');
-    if (strncmp(text, "HTTP/", 5) != 0 || !answer++)
+    if (strncmp(text, "HTTP/", 5) != 0 || !answer)
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "%s is no HTTP proxy; check its port", who);
-    if (*answer == '2')
+    if (*++answer == '2')
         return TUTTI_OK;
     char line[100];
     tutti_copy_line(line, sizeof line, answer);

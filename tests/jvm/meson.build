@@ -33,7 +33,7 @@ needed = [tests_jar, c_rank, gpu, stand_in, cli]
 variables = {'TUTTI_BUILD': meson.project_build_root(), 'LD_LIBRARY_PATH': stand_in_folder}
 
 # Without Spark on the class path, which shows that the rest of the jar does not need it.
-test('jvm', find_program('junit.sh'), env: variables, depends: needed, is_parallel: false,
+test('jvm', find_program('junit.sh'), env: variables, depends: needed,
      args: [java, '-cp', class_path, 'org.junit.runner.JUnitCore', classes], timeout: 600)
 
 if spark
@@ -43,7 +43,7 @@ if spark
         opens += '--add-opens=java.base/' + name + '=ALL-UNNAMED'
     endforeach
     test('spark', find_program('junit.sh'), depends: [needed, spark_regression],
-         is_parallel: false, timeout: 900,
+         priority: 1, timeout: 900,
          env: variables + {'SPARK_HOME': spark_home, 'SPARK_LOCAL_IP': '127.0.0.1',
                            'SPARK_SCALA_VERSION': '2.12'},
          args: [java, opens, '-XX:TieredStopAtLevel=1', '-cp', class_path + ':' + spark_home / 'jars/*',

@@ -23,7 +23,7 @@ static float_format format_of(tutti_type type)
 
 static uint64_t ones(int bits)
 {
-    return bits >= 64 ? UINT64_MAX : (UINT64_C(1) << bits) - 1;
+    return (unsigned)bits >= 64 ? UINT64_MAX : (UINT64_C(1) << bits) - 1;
 }
 
 static double decode(float_format format, uint64_t bits)

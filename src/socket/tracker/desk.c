@@ -259,8 +259,10 @@ void tutti_desk_tick(tutti_desk *desk)
 {
     if (desk->closing) {
         drop_overstayers(desk, TUTTI_GUEST_STRANGER, 0);
-        while (desk->registry.rivals)
-            tutti_desk_drop(tutti_guest_of(desk->registry.rivals));
+        for (tutti_member *rival = desk->registry.rivals, *next; rival; rival = next) {
+            next = rival->next_rival;
+            tutti_desk_drop(tutti_guest_of(rival));
+        }
     }
     if (!tutti_registry_tick(&desk->registry))
         return;
