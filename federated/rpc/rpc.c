@@ -7,13 +7,34 @@
 
 enum { LAST_WORDS_MS = 300 };
 
+static atomic_int grpc_users;
+static atomic_bool host_uses_grpc;
+
+static void start_grpc(void)
+{
+    if (atomic_fetch_add(&grpc_users, 1) == 0)
+        atomic_store(&host_uses_grpc, grpc_is_initialized());
+    grpc_init();
+}
+
+/* One of gRPC's threads may still hold a socket, and with it all of gRPC, for a moment. */
+static void stop_grpc(void)
+{
+    grpc_shutdown_blocking();
+    atomic_fetch_sub(&grpc_users, 1);
+    for (const int64_t deadline_ms = tutti_now_ms() + LAST_WORDS_MS;
+         atomic_load(&grpc_users) == 0 && !atomic_load(&host_uses_grpc) && grpc_is_initialized() &&
+         tutti_now_ms() < deadline_ms;)
+        tutti_nap_ms(1);
+}
+
 tutti_status tutti_rpc_open(tutti_verbosity verbosity, tutti_rpc **rpc)
 {
     *rpc = calloc(1, sizeof **rpc);
     if (!*rpc)
         return TUTTI_OUT_OF_MEMORY();
     tutti_divert_grpc_log(verbosity);
-    grpc_init();
+    start_grpc();
 
     (*rpc)->queue = grpc_completion_queue_create_for_next(NULL);
     return TUTTI_OK;
@@ -61,7 +82,7 @@ static void free_or_set_aside(tutti_rpc *rpc, int patience_ms)
     grpc_completion_queue_destroy(rpc->queue);
     grpc_byte_buffer_destroy(rpc->inbox.buffer);
     tutti_rpc_withdraw_certificate(rpc);
-    grpc_shutdown_blocking();
+    stop_grpc();
 
     free(rpc);
 }

@@ -57,12 +57,11 @@ void tutti_channel_flush(tutti_channel *channel)
 {
     while (channel->first) {
         tutti_parcel *parcel = channel->first;
-        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): each parcel holds a reference of its own
         const size_t left = parcel->blob->nbytes - parcel->sent;
         const size_t sent = send_what_fits(channel, parcel->blob->bytes + parcel->sent, left);
         if (channel->error)
             return;
-        parcel->sent += sent;
+        parcel->sent += sent; // NOLINT(clang-analyzer-unix.Malloc): only an error frees it
         if (sent < left)
             return;
         drop_first_parcel(channel);
