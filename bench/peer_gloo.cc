@@ -40,14 +40,20 @@ Options with_buffers(const peer_call *call, size_t sent_blocks, size_t received_
     return options;
 }
 
+std::string variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value ? value : "";
+}
+
 } // namespace
 
 void peer_start(int *rank, int *size)
 {
-    *rank = std::stoi(getenv("RANK"));
-    *size = std::stoi(getenv("WORLD_SIZE"));
+    *rank = std::stoi(variable("RANK"));
+    *size = std::stoi(variable("WORLD_SIZE"));
     auto device = gloo::transport::tcp::CreateDevice("127.0.0.1");
-    gloo::rendezvous::FileStore store(getenv("GLOO_STORE"));
+    gloo::rendezvous::FileStore store(variable("GLOO_STORE"));
     context = std::make_shared<gloo::rendezvous::Context>(*rank, *size);
     context->connectFullMesh(store, device);
 }

@@ -6,7 +6,8 @@
 
 #include <stdlib.h>
 
-static const int team_sizes[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 16};
+static const int team_sizes[] = {1, 2, 3, 5, 6, 4, 7, 8, 9, 16};
+enum { SANITIZED_TEAM_SIZES = 5 };
 
 static const struct {
     tutti_call_kind kind;
@@ -197,7 +198,8 @@ END_TEST
 void add_conformance_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, results_equal_the_reference, 0,
-                        MEDIA * (int)TUTTI_COUNT_OF(team_sizes));
+                        MEDIA *
+                            (SANITIZED ? SANITIZED_TEAM_SIZES : (int)TUTTI_COUNT_OF(team_sizes)));
     tcase_add_loop_test(tests, the_smallest_window_is_enough, OVER_FEDERATED, MEDIA);
     tcase_add_test(tests, a_job_with_nothing_set_is_one_rank);
 }

@@ -126,9 +126,10 @@ static tutti_status send_to_the_dead(tutti_comm *comm, const test_job *job)
 
 START_TEST(a_dead_peer_raises_no_sigpipe)
 {
+    const tutti_phrase keys = tutti_make_phrase("log=debug %s", keys_to_notice_a_death((medium)_i));
     test_job job = {.medium = (medium)_i,
                     .size = 2,
-                    .keys = "log=debug",
+                    .keys = keys.text,
                     .prepare = log_into_a_broken_pipe,
                     .body = send_to_the_dead};
     job_start(&job);

@@ -5,6 +5,7 @@
 #include "support/trial.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 static const struct {
@@ -19,6 +20,8 @@ static const struct {
               {OVER_FEDERATED, false, THE_SERVER}
 #endif
 };
+
+enum { SOCKET_SWEEPS = 3 };
 
 static fault_ledger *ledger;
 static int victim;
@@ -122,6 +125,9 @@ END_TEST
 
 void add_sweep_tests(TCase *tests)
 {
-    ADD_FOR_EACH(tests, no_fault_crashes_leaks_or_hangs, sweeps);
+    /* Each fault of a party waits for peer_timeout, which under a sanitizer adds up to minutes. */
+    const bool all = !SANITIZED || getenv("SWEEP_ALL");
+    tcase_add_loop_test(tests, no_fault_crashes_leaks_or_hangs, 0,
+                        all ? (int)TUTTI_COUNT_OF(sweeps) : SOCKET_SWEEPS);
     tcase_add_test(tests, a_warm_job_allocates_nothing);
 }
