@@ -224,8 +224,8 @@ static tutti_status run_ahead(tutti_comm *comm, const test_job *job)
     const bool by_refusals = *(const bool *)job->argument;
     size_t counts[] = {0, 0, 0};
     uint8_t data[2] = {0};
+    job_mark(job); /* before a call, so that no rank can fail before another has marked */
     TUTTI_TRY(tutti_alltoall(comm, (uint8_t[3]){0}, (uint8_t[3]){0}, 1, TUTTI_U8));
-    job_mark(job);
     counts[tutti_rank(comm) == 1 ? 1 : 2] = 1;
     for (int call = 0; call < 1000; call++) {
         const tutti_status status = tutti_scatterv(comm, data, data + 1, counts, TUTTI_U8,
