@@ -6,6 +6,7 @@
 #ifndef TUTTI_H
 #define TUTTI_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define TUTTI_VERSION "0.1.0"
@@ -15,6 +16,7 @@ extern "C" {
 #endif
 
 typedef struct tutti_comm tutti_comm;
+typedef struct tutti_request tutti_request;
 typedef struct tutti_server tutti_server;
 
 typedef enum {
@@ -73,7 +75,8 @@ typedef enum {
  * On failure *comm is NULL. */
 tutti_status tutti_init(const char *config, tutti_comm **comm);
 
-/* Disconnects, then frees the communicator whatever the outcome. Accepts NULL. */
+/* Disconnects, then frees the communicator whatever the outcome. Accepts NULL. The exception is
+ * TUTTI_ERR_ARGUMENT: a healthy communicator stays as it is until its groups are finalized. */
 tutti_status tutti_finalize(tutti_comm *comm);
 
 /* The same in halves, so that another thread can end the waits with tutti_abort. tutti_create
@@ -83,12 +86,20 @@ tutti_status tutti_create(const char *config, tutti_comm **comm);
 tutti_status tutti_connect(tutti_comm *comm);
 tutti_status tutti_disconnect(tutti_comm *comm);
 
+/* A collective that makes a communicator for each `color`. Its ranks are ordered by `key`, then by
+ * their rank in `comm`. *group is NULL for a negative color, and on failure.
+ *
+ * A group is used and finalized like any communicator, also on another thread than its parent's,
+ * and may be split again. It shares its job's failure. Messages name ranks as the whole job counts
+ * them. */
+tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **group);
+
 /* Ends the job on every rank with TUTTI_ERR_ABORTED and `reason`, and spends up to 1 s delivering
  * that. Safe from any thread and from a signal handler, until tutti_finalize begins. */
 void tutti_abort(tutti_comm *comm, const char *reason);
 
-/* The job's first failure, or TUTTI_OK. *culprit, if asked for, is the rank at fault or -1.
- * Does not block. Safe from any thread, until tutti_finalize begins. */
+/* The job's first failure, or TUTTI_OK. *culprit, if asked for, is the rank at fault in this
+ * communicator, or -1. Does not block. Safe from any thread, until tutti_finalize begins. */
 tutti_status tutti_health(const tutti_comm *comm, int *culprit);
 
 /* ---- Questions. A returned string lives as long as the communicator. ---- */
@@ -178,6 +189,36 @@ tutti_status tutti_alltoallv(tutti_comm *comm, const void *send, const size_t *s
 
 /* Returns once every rank has called it. */
 tutti_status tutti_barrier(tutti_comm *comm);
+
+/* ---- Requests: collectives that run while the caller goes on ----
+ *
+ * Each takes the blocking call's arguments, checks them and returns at once. It matches that call
+ * on other ranks. On failure *request is NULL. Until the request is done, the caller must not write
+ * to `send`, nor touch `recv` or `data`.
+ *
+ * Requests run in the order given, on a thread of the communicator's. Blocking calls and
+ * tutti_disconnect queue behind them. A failure completes all that are pending. */
+
+tutti_status tutti_iallreduce(tutti_comm *comm, const void *send, void *recv, size_t count,
+                              tutti_type type, tutti_op op, tutti_request **request);
+tutti_status tutti_ireduce_scatter(tutti_comm *comm, const void *send, void *recv, size_t count,
+                                   tutti_type type, tutti_op op, tutti_request **request);
+tutti_status tutti_iallgather(tutti_comm *comm, const void *send, void *recv, size_t count,
+                              tutti_type type, tutti_request **request);
+tutti_status tutti_ibroadcast(tutti_comm *comm, void *data, size_t count, tutti_type type, int root,
+                              tutti_request **request);
+
+/* Blocks until the request is done, frees it, and returns its outcome. Each request needs this
+ * once, also after a failure or tutti_finalize, in any order. NULL is TUTTI_ERR_ARGUMENT. */
+tutti_status tutti_wait(tutti_request *request);
+
+/* Whether tutti_wait would return at once. Does not block. */
+bool tutti_done(const tutti_request *request);
+
+/* For an event loop: a descriptor that is readable while a request of this communicator is done and
+ * not yet waited for, and for good once the job has failed. Poll it, but neither read nor close it:
+ * tutti_finalize closes it. -1 on failure. */
+int tutti_fd(tutti_comm *comm);
 
 /* ---- A tracker (backend=socket) or an aggregator (the default) in this process ---- */
 

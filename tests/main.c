@@ -19,11 +19,13 @@ static const struct {
     {"federation", add_federation_tests},
     {"resume", add_resume_tests},
 #endif
+    {"groups", add_group_tests},
     {"guest", add_guest_tests},
     {"huge", add_huge_tests},
     {"joining", add_joining_tests},
     {"kernels", add_kernel_tests},
     {"networks", add_network_tests},
+    {"requests", add_request_tests},
     {"resources", add_resource_tests},
     {"shared_memory", add_shared_memory_tests},
     {"sweep", add_sweep_tests},

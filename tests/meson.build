@@ -23,11 +23,12 @@ endforeach
 # The long ones come first.
 suites = {
     'sweep': 'timed', 'chaos': 'timed', 'failure': 'timed', 'joining': 'timed', 'networks': 'timed',
-    'resources': 'timed', 'conformance': 'busy', 'guest': 'busy', 'traffic': 'busy', 'api': 'busy',
+    'resources': 'timed', 'groups': 'timed', 'requests': 'timed',
+    'conformance': 'busy', 'guest': 'busy', 'traffic': 'busy', 'api': 'busy',
     'config': 'busy', 'kernels': 'busy', 'shared_memory': 'busy',
 }
 test_sources = files('main.c', 'support/faults.c', 'support/hosts.c', 'support/job.c',
-                     'support/pki.c', 'support/reference.c', 'support/trial.c')
+                     'support/pki.c', 'support/reference.c', 'support/steps.c', 'support/trial.c')
 if federated
     suites += {'resume': 'timed', 'absence': 'timed', 'federation': 'busy'}
     test_sources += files('support/raw_party.c', 'support/relay.c')

@@ -1,5 +1,6 @@
-/* Random calls on random jobs, in which one rank is killed, frozen or cut off at a random moment.
- * CHAOS_ROUNDS sets the number of rounds, and CHAOS_SEED the seed of the first. */
+/* Random calls, requests and groups on random jobs, in which one rank is killed, frozen or cut off
+ * at a random moment. CHAOS_ROUNDS sets the number of rounds, and CHAOS_SEED the seed of the first.
+ */
 #include "support/suites.h"
 
 #include "support/hosts.h"
@@ -35,7 +36,7 @@ static tutti_status call_until_failure(tutti_comm *comm, const test_job *job)
 {
     uint64_t state = ((const chaos_round *)job->argument)->seed;
     for (;;)
-        TUTTI_TRY(run_trial(comm, random_trial(&state, job->size, 1 << 20)));
+        TUTTI_TRY(run_random_step(comm, &state, 1 << 20));
 }
 
 START_TEST(every_survivor_names_the_victim)

@@ -1,4 +1,5 @@
-/* Every collective against the reference, on every medium, for 1 to 9 and 16 ranks. */
+/* Every collective against the reference, also as a request and in groups, on every medium, for 1
+ * to 9 and 16 ranks. */
 #include "support/suites.h"
 
 #include "support/inside.h"
@@ -32,12 +33,14 @@ static const struct {
                 {TUTTI_CALL_ALLTOALLV, TUTTI_ALLTOALL_PAIRWISE},
                 {TUTTI_CALL_BARRIER, TUTTI_BARRIER_DISSEMINATION}};
 
-/* Each call takes the next seed and root, and every other one works in place. */
+/* Each call takes the next seed and root, every other one works in place, and every third is a
+ * request. */
 static tutti_status try_next(tutti_comm *comm, trial *plan)
 {
     plan->seed++;
     plan->root = (plan->root + 1) % tutti_world_size(comm);
     plan->in_place = !plan->in_place;
+    plan->as_request = plan->seed % 3 == 0;
     return run_trial(comm, *plan);
 }
 
@@ -145,9 +148,8 @@ static tutti_status try_every_variant(tutti_comm *comm, const test_job *job)
 static tutti_status try_random_calls(tutti_comm *comm, const test_job *job)
 {
     uint64_t state = (uint64_t)job->size * 100 + job->medium;
-    for (int call = 0; call < 150; call++)
-        TUTTI_TRY(run_trial(
-            comm, random_trial(&state, job->size, (size_t)(4 << 20) / (size_t)job->size)));
+    for (int step = 0; step < 60; step++)
+        TUTTI_TRY(run_random_step(comm, &state, (size_t)(4 << 20) / (size_t)job->size));
     return TUTTI_OK;
 }
 
@@ -177,6 +179,26 @@ START_TEST(results_equal_the_reference)
 }
 END_TEST
 
+/* Its ranks run against the job's, and the other group works meanwhile. */
+static tutti_status conform_in_a_group(tutti_comm *comm, const test_job *job)
+{
+    tutti_comm *group;
+    TUTTI_TRY(tutti_split(comm, tutti_rank(comm) % 2, -tutti_rank(comm), &group));
+    const tutti_status status = try_every_variant(
+        group, &(test_job){.medium = job->medium, .size = tutti_world_size(group)});
+    const tutti_status left = tutti_finalize(group);
+    return status == TUTTI_OK ? left : status;
+}
+
+START_TEST(results_in_groups_equal_the_reference)
+{
+    job_run(&(test_job){.medium = (medium)_i,
+                        .size = 5,
+                        .body = conform_in_a_group,
+                        .rank_keys = {"window=512KiB"}});
+}
+END_TEST
+
 START_TEST(the_smallest_window_is_enough)
 {
     job_run(&(test_job){.medium = (medium)_i,
@@ -200,6 +222,7 @@ void add_conformance_tests(TCase *tests)
     tcase_add_loop_test(tests, results_equal_the_reference, 0,
                         MEDIA *
                             (SANITIZED ? SANITIZED_TEAM_SIZES : (int)TUTTI_COUNT_OF(team_sizes)));
+    tcase_add_loop_test(tests, results_in_groups_equal_the_reference, OVER_MIXED, MEDIA);
     tcase_add_loop_test(tests, the_smallest_window_is_enough, OVER_FEDERATED, MEDIA);
     tcase_add_test(tests, a_job_with_nothing_set_is_one_rank);
 }

@@ -150,7 +150,7 @@ typedef struct {
 
 #define CALL(kind, type, op, root, count)                                                          \
     {                                                                                              \
-        TUTTI_CALL_##kind, TUTTI_##type, TUTTI_##op, root, count, false, 4                         \
+        TUTTI_CALL_##kind, TUTTI_##type, TUTTI_##op, root, count, false, 4, false                  \
     }
 
 static const disagreement disagreements[] = {

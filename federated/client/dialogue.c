@@ -23,6 +23,7 @@ void tutti_party_send_report(void *context, const tutti_report *report)
     Tutti__V1__Report note = TUTTI__V1__REPORT__INIT;
     note.last = &last;
     note.finished = report->finished;
+    note.group = report->group;
     tutti_post_note(&party->line.outbox, TUTTI_PARTY_NOTE(REPORT, report, &note));
 }
 
@@ -31,9 +32,21 @@ void tutti_party_send_remark(void *party, const tutti_remark *remark)
     Tutti__V1__Remark note = TUTTI__V1__REMARK__INIT;
     note.topic = (Tutti__V1__Remark__Topic)remark->kind;
     note.status = remark->status;
+    note.group = remark->group;
     note.waited_ms = (uint64_t)remark->waited_ms;
     note.text = tutti_text_to_wire(remark->text);
     tutti_post_note(&((tutti_party *)party)->line.outbox, TUTTI_PARTY_NOTE(REMARK, remark, &note));
+}
+
+void tutti_party_send_enrolment(void *party, const tutti_enrolment *enrolment)
+{
+    Tutti__V1__Enrolment note = TUTTI__V1__ENROLMENT__INIT;
+    note.group = enrolment->group;
+    note.n_job_ranks = (size_t)enrolment->size;
+    note.job_ranks = (uint32_t *)enrolment->job_ranks;
+    note.label = tutti_text_to_wire(enrolment->label.text);
+    tutti_post_note(&((tutti_party *)party)->line.outbox,
+                    TUTTI_PARTY_NOTE(ENROLMENT, enrolment, &note));
 }
 
 static void accept_clocks(tutti_party *party, uint64_t peer_timeout_ms, uint64_t timeout_ms)
@@ -98,10 +111,9 @@ static tutti_status take_start(tutti_party *party, Tutti__V1__Start *start)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it started the job on impossible terms");
     TUTTI_TRY(check_job_against_config(config, start));
     const size_t size = start->n_names;
-    party->received = calloc(size, sizeof *party->received);
-    party->counts = calloc(2 * size, sizeof *party->counts);
+
     party->names = calloc(size + 1, sizeof(char *));
-    if (!party->received || !party->counts || !party->names)
+    if (!party->names)
         return TUTTI_OUT_OF_MEMORY();
     for (size_t rank = 0; rank < size; rank++)
         if (!(party->names[rank] = strndup(start->names[rank], TUTTI_NAME_BYTES - 1)))
@@ -109,7 +121,10 @@ static tutti_status take_start(tutti_party *party, Tutti__V1__Start *start)
     party->chunk_bytes = start->chunk_bytes;
     party->window_bytes = start->window_bytes;
     accept_clocks(party, start->peer_timeout_ms, 0);
-    tutti_watch_begin_job(&party->watch, (int)start->rank, (int)size);
+    party->session->world.rank = (int)start->rank;
+    party->session->world.size = (int)size;
+    TUTTI_TRY(tutti_flight_open(&party->session->world));
+    tutti_watch_begin_job(&party->watch);
     return TUTTI_OK;
 }
 
@@ -160,6 +175,9 @@ static tutti_status take_aggregator_note(tutti_party *party, const tutti_aggrega
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_CREDIT:
         tutti_party_take_credit(party, note->credit);
         break;
+    case TUTTI__V1__AGGREGATOR_NOTE__BODY_GROUP_END:
+        tutti_watch_end_group(&party->watch, note->group_end);
+        break;
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_VERDICT:
         tutti_party_fill_outbox(party); /* a call whose last data came just before still succeeds */
         take_verdict(party, note->verdict);
@@ -209,7 +227,9 @@ void tutti_party_take_message(tutti_party *party, tutti_message message)
         if (status == TUTTI_ERR_PEER)
             tutti_watch_lose_server(&party->watch, tutti_last_error());
         /* Either way the others hear of it, and do not wait for this party to return. */
-        if (status != TUTTI_OK)
+        if (status != TUTTI_OK) {
+            party->flights = NULL;
             tutti_watch_fault(&party->watch, status);
+        }
     }
 }

@@ -1,18 +1,60 @@
-/* One collective at a party: its chunks go up as the window allows, and results land in place. */
+/* The collectives at a party, one for each group: their chunks go up as the windows allow, and
+ * results land in place. */
 #include "federated/client/party.h"
 
 #include "base/staging.h"
 #include "reduce/reduce.h"
 
-/* False if the caller's device failed, which ends the job. */
-static bool device_obeyed(tutti_party *party, tutti_status status)
+#include <stdlib.h>
+
+void tutti_party_lock(tutti_party *party, sigset_t *before)
 {
-    if (status != TUTTI_OK) {
-        party->flight.call = NULL;
-        tutti_watch_fault(&party->watch, status);
-    }
-    return status == TUTTI_OK;
+    tutti_block_signals(before);
+    pthread_mutex_lock(&party->lock);
 }
+
+void tutti_party_unlock(tutti_party *party, const sigset_t *before)
+{
+    pthread_mutex_unlock(&party->lock);
+    tutti_restore_signals(before);
+}
+
+tutti_status tutti_flight_open(tutti_group *group)
+{
+    const size_t size = (size_t)group->size;
+    tutti_flight *flight = group->state = calloc(1, sizeof *flight);
+    if (!flight || !(flight->received = calloc(size, sizeof(size_t))) ||
+        !(flight->counts = calloc(2 * size, sizeof(uint64_t))))
+        return TUTTI_OUT_OF_MEMORY();
+    flight->group = group;
+    return TUTTI_OK;
+}
+
+/* Whoever landed a flight has done with its group once this returns. */
+static void ground_flight(tutti_party *party, const tutti_flight *flight)
+{
+    sigset_t before;
+    tutti_party_lock(party, &before);
+    tutti_flight **link = &party->flights;
+    while (*link && *link != flight)
+        link = &(*link)->next;
+    if (*link)
+        *link = flight->next;
+    tutti_party_unlock(party, &before);
+}
+
+void tutti_flight_close(tutti_group *group)
+{
+    tutti_flight *flight = group->state;
+    if (!flight)
+        return;
+    ground_flight(group->session->state, flight);
+    free(flight->received);
+    free(flight->counts);
+    free(flight);
+}
+
+/* ---- Sending ---- */
 
 static void list_counts(const tutti_layout *layout, int size, tutti_type type, uint64_t *counts)
 {
@@ -20,49 +62,57 @@ static void list_counts(const tutti_layout *layout, int size, tutti_type type, u
         counts[rank] = tutti_block_bytes(layout, rank) / tutti_type_bytes(type);
 }
 
-static void announce_call(tutti_party *party, const tutti_collective *call, int size)
+static void announce_call(tutti_party *party, const tutti_flight *flight)
 {
-    Tutti__V1__Record record = tutti_record_to_wire(&party->flight.record);
+    const tutti_collective *call = flight->call;
+    const int size = flight->group->size;
+    Tutti__V1__Record record = tutti_record_to_wire(&flight->record);
     Tutti__V1__Call note = TUTTI__V1__CALL__INIT;
     note.record = &record;
+    note.group = flight->group->id;
     if (call->blocks.starts) {
         note.n_counts = (size_t)size;
-        note.counts = party->counts;
+        note.counts = flight->counts;
         list_counts(&call->blocks, size, call->type, note.counts);
     }
     if (call->kind == TUTTI_CALL_ALLTOALLV) {
         note.n_recv_counts = (size_t)size;
-        note.recv_counts = party->counts + size;
+        note.recv_counts = flight->counts + size;
         list_counts(&call->recv_blocks, size, call->type, note.recv_counts);
     }
     tutti_post_note(&party->line.outbox, TUTTI_PARTY_NOTE(CALL, call, &note));
 }
 
-static void post_next_chunk(tutti_party *party)
+static tutti_status fill_chunk(const tutti_flight *flight, uint8_t *to)
 {
-    tutti_flight *flight = &party->flight;
+    const uint8_t *from = flight->call->send + tutti_upload_position(&flight->upload);
+    if (flight->call->staging)
+        return tutti_staged_copy(flight->call->staging, to, from, flight->upload.nbytes);
+    tutti_copy(to, from, flight->upload.nbytes);
+    return TUTTI_OK;
+}
+
+static void post_next_chunk(tutti_party *party, tutti_flight *flight)
+{
     Tutti__V1__Chunk chunk = TUTTI__V1__CHUNK__INIT;
+    chunk.group = flight->group->id;
     chunk.number = flight->record.number;
     chunk.hash = flight->record.hash;
     chunk.peer = (uint32_t)flight->upload.peer;
     chunk.offset = flight->upload.offset;
     tutti_packet *packet = tutti_chunk_packet_new(flight->upload.nbytes);
-    if (packet) {
-        tutti_staging *staging = flight->call->staging;
-        const uint8_t *from = flight->call->send + tutti_upload_position(&flight->upload);
-        if (!staging) {
-            tutti_copy(packet->bytes, from, packet->nbytes);
-        } else if (!device_obeyed(
-                       party, tutti_staged_copy(staging, packet->bytes, from, packet->nbytes))) {
-            tutti_packet_release(packet);
-            return;
-        }
-        tutti_wrap_chunk(packet, &chunk);
+    const tutti_status status = packet ? fill_chunk(flight, packet->bytes) : TUTTI_OK;
+    if (status == TUTTI_OK) {
+        if (packet)
+            tutti_wrap_chunk(packet, &chunk);
+        tutti_outbox_add(&party->line.outbox, packet);
+        tutti_upload_advance(&flight->upload);
+        tutti_history_note_progress(&flight->group->history);
+    } else {
+        party->flights = NULL;
+        tutti_watch_fault(&party->watch, status);
     }
-    tutti_outbox_add(&party->line.outbox, packet);
     tutti_packet_release(packet);
-    tutti_upload_advance(&flight->upload);
-    tutti_history_note_progress(&party->session->history);
 }
 
 /* More in flight than the link holds would only fill memory and empty caches. */
@@ -73,19 +123,38 @@ static size_t pace_of_party(const tutti_party *party)
     return tutti_min_size(party->window_bytes, tutti_max_size(enough, TUTTI_LEAST_PACE_BYTES));
 }
 
+/* The first flight that may send a chunk. It goes to the back, so that groups take turns. */
+static tutti_flight *take_turn(tutti_party *party)
+{
+    tutti_flight **link = &party->flights;
+    while (*link && ((*link)->upload.nbytes == 0 || (*link)->upload.sent + (*link)->upload.nbytes >
+                                                        (*link)->credit + pace_of_party(party)))
+        link = &(*link)->next;
+    tutti_flight *flight = *link;
+    if (!flight)
+        return NULL;
+    for (*link = flight->next; *link;)
+        link = &(*link)->next;
+    flight->next = NULL;
+    return *link = flight;
+}
+
 void tutti_party_fill_outbox(tutti_party *party)
 {
-    tutti_flight *flight = &party->flight;
-    const tutti_upload *upload = &flight->upload;
-    while (flight->call && upload->nbytes > 0 &&
-           party->line.outbox.unwritten_bytes < party->chunk_bytes && !party->line.outbox.starved &&
-           upload->sent + upload->nbytes <= flight->credit + pace_of_party(party))
-        post_next_chunk(party);
-    if (flight->call && flight->agreed && flight->due_bytes == 0 && upload->sent == upload->total &&
-        !party->line.outbox.starved) {
-        flight->call = NULL;
-        atomic_store(&party->landed, true);
-        tutti_bell_ring(party->session->caller_bell);
+    const tutti_outbox *outbox = &party->line.outbox;
+    for (tutti_flight *flight; outbox->unwritten_bytes < party->chunk_bytes && !outbox->starved &&
+                               (flight = take_turn(party));)
+        post_next_chunk(party, flight);
+    for (tutti_flight **link = &party->flights; *link && !outbox->starved;) {
+        tutti_flight *flight = *link;
+        if (flight->agreed && flight->due_bytes == 0 && flight->upload.nbytes == 0) {
+            const int bell = flight->group->bell;
+            *link = flight->next;
+            atomic_store(&flight->landed, true);
+            tutti_bell_ring(bell);
+        } else {
+            link = &flight->next;
+        }
     }
 }
 
@@ -96,90 +165,93 @@ void tutti_party_pump(tutti_party *party)
         tutti_stream_write_line(party->stream, &party->line);
 }
 
-static bool concerns_flight(const tutti_flight *flight, uint64_t number)
+/* ---- Receiving ---- */
+
+static tutti_flight *find_flight(const tutti_party *party, uint64_t group, uint64_t number)
 {
-    return flight->call && flight->record.number == number;
+    tutti_flight *flight = party->flights;
+    while (flight && (flight->group->id != group || flight->record.number != number))
+        flight = flight->next;
+    return flight;
 }
 
 tutti_status tutti_party_take_chunk(tutti_party *party, const Tutti__V1__Chunk *chunk,
                                     const tutti_message *data)
 {
-    tutti_flight *flight = &party->flight;
+    tutti_flight *flight = find_flight(party, chunk->group, chunk->number);
     const size_t nbytes = tutti_message_bytes(data);
-    const int size = party->session->size;
-    if (!concerns_flight(flight, chunk->number) || chunk->hash != flight->record.hash ||
-        chunk->peer >= (uint32_t)size)
+    if (!flight || chunk->hash != flight->record.hash ||
+        chunk->peer >= (uint32_t)flight->group->size)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent data for a call that this party is not in");
     const tutti_range block =
-        tutti_due_from(flight->call, party->session->rank, size, (int)chunk->peer);
-    size_t *received = &party->received[chunk->peer];
+        tutti_due_from(flight->call, flight->group->rank, flight->group->size, (int)chunk->peer);
+    size_t *received = &flight->received[chunk->peer];
     if (chunk->offset != *received || nbytes == 0 || nbytes > tutti_range_bytes(block) - *received)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent data that this party is not due");
     const tutti_window to = {flight->call->recv + block.start + *received, nbytes};
-    if (!device_obeyed(party, tutti_staged_fill(flight->call->staging, to, data->read, data->source,
-                                                data->at)))
-        return TUTTI_OK;
+    TUTTI_TRY(tutti_staged_fill(flight->call->staging, to, data->read, data->source, data->at));
     *received += nbytes;
     flight->due_bytes -= nbytes;
     flight->agreed = true;
-    tutti_history_note_progress(&party->session->history);
+    tutti_history_note_progress(&flight->group->history);
     return TUTTI_OK;
 }
 
 void tutti_party_take_credit(tutti_party *party, const Tutti__V1__Credit *credit)
 {
-    if (concerns_flight(&party->flight, credit->number))
-        party->flight.credit = tutti_min_size(credit->total_bytes, party->flight.upload.sent);
+    tutti_flight *flight = find_flight(party, credit->group, credit->number);
+    if (flight)
+        flight->credit = tutti_min_size(credit->total_bytes, flight->upload.sent);
 }
 
 void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agreed)
 {
-    if (concerns_flight(&party->flight, agreed->number))
-        party->flight.agreed = true;
+    tutti_flight *flight = find_flight(party, agreed->group, agreed->number);
+    if (flight)
+        flight->agreed = true;
 }
 
-void tutti_party_begin_flight(tutti_party *party, const tutti_collective *call)
+/* ---- The caller ---- */
+
+void tutti_party_begin_flight(tutti_party *party, tutti_flight *flight,
+                              const tutti_collective *call)
 {
-    const int rank = party->session->rank;
-    const int size = party->session->size;
-    party->flight =
-        (tutti_flight){.call = call,
-                       .record = party->session->history.current,
-                       .upload = tutti_upload_begin(call, rank, size, party->chunk_bytes),
-                       .due_bytes = tutti_due_bytes(call, rank, size)};
-    memset(party->received, 0, (size_t)size * sizeof *party->received);
-    atomic_store(&party->landed, false);
-    announce_call(party, call, size);
+    const int rank = flight->group->rank;
+    const int size = flight->group->size;
+    flight->call = call;
+    flight->record = flight->group->history.current;
+    flight->upload = tutti_upload_begin(call, rank, size, party->chunk_bytes);
+    flight->due_bytes = tutti_due_bytes(call, rank, size);
+    flight->credit = 0;
+    flight->agreed = false;
+    memset(flight->received, 0, (size_t)size * sizeof *flight->received);
+    flight->next = party->flights;
+    party->flights = flight;
+    announce_call(party, flight);
     tutti_party_pump(party);
 }
 
-static void set_flight(tutti_party *party, const tutti_collective *call)
+static bool flight_has_landed(const void *flight)
 {
+    return atomic_load(&((const tutti_flight *)flight)->landed);
+}
+
+tutti_status tutti_party_run(tutti_group *group, const tutti_collective *call)
+{
+    tutti_party *party = group->session->state;
+    tutti_flight *flight = group->state;
     sigset_t before;
-    tutti_block_signals(&before);
-    pthread_mutex_lock(&party->lock);
-    party->flight.call = NULL;
-    if (call)
-        tutti_party_begin_flight(party, call);
-    pthread_mutex_unlock(&party->lock);
-    tutti_restore_signals(&before);
-}
-
-static bool flight_has_landed(const void *party)
-{
-    return atomic_load(&((const tutti_party *)party)->landed);
-}
-
-tutti_status tutti_party_run(void *party, const tutti_collective *call)
-{
-    tutti_session *session = ((tutti_party *)party)->session;
-    set_flight(party, call);
+    tutti_party_lock(party, &before);
+    atomic_store(&flight->landed, false);
+    if (tutti_session_failure(group->session) == TUTTI_OK)
+        tutti_party_begin_flight(party, flight, call);
+    tutti_party_unlock(party, &before);
     tutti_status status = TUTTI_OK;
     if (!tutti_call_shapes[call->kind].reduces)
-        status = tutti_copy_own_block(call, session->rank);
+        status = tutti_copy_own_block(call, group->rank);
     if (status == TUTTI_OK)
-        status = tutti_session_await(session, flight_has_landed, party);
+        status = tutti_group_await(group, flight_has_landed, flight);
     if (status != TUTTI_OK)
-        set_flight(party, NULL);
+        ground_flight(party, flight);
     return status;
 }

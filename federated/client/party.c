@@ -35,6 +35,7 @@ static tutti_status create_party(tutti_session *session, void **state)
                                  .context = party,
                                  .send_report = tutti_party_send_report,
                                  .send_remark = tutti_party_send_remark,
+                                 .send_enrolment = tutti_party_send_enrolment,
                                  .server = tutti_describe_aggregator(&party->passage),
                                  .server_rank = TUTTI_NO_RANK};
     TUTTI_TRY(tutti_random_bytes(party->secret, sizeof party->secret));
@@ -57,7 +58,7 @@ static bool keep_session_going(tutti_party *party)
 {
     if (party->line.outbox.starved) {
         tutti_outbox_drop_unwritten(&party->line.outbox);
-        party->flight.call = NULL;
+        party->flights = NULL;
         tutti_watch_fault(&party->watch, TUTTI_OUT_OF_MEMORY());
     }
     return tutti_watch_tick(&party->watch);
@@ -95,7 +96,7 @@ static bool stream_is_worth_keeping(tutti_party *party, int64_t dialled_ms, int6
 static void part_from_aggregator(tutti_party *party, tutti_event *event)
 {
     const int64_t deadline_ms = tutti_now_ms() + PARTING_MS;
-    party->flight.call = NULL;
+    party->flights = NULL;
     while (party->answered && (party->watch.fault_sent || party->has_verdict) &&
            event->kind != TUTTI_EVENT_ENDED && tutti_now_ms() < deadline_ms)
         await_party_event(party, TUTTI_TICK_MS, event);
@@ -251,7 +252,7 @@ static void serve_party(void *state)
     const tutti_status status = attend_aggregator(party);
     if (status != TUTTI_OK)
         tutti_watch_fault(&party->watch, status);
-    party->flight.call = NULL;
+    party->flights = NULL;
     pthread_mutex_unlock(&party->lock);
     tutti_rpc_close(party->rpc);
 }
@@ -260,12 +261,10 @@ static void nudge_party(void *state)
 {
     tutti_party *party = state;
     sigset_t before;
-    tutti_block_signals(&before);
-    pthread_mutex_lock(&party->lock);
+    tutti_party_lock(party, &before);
     if (party->stream)
         tutti_stream_nudge(party->stream);
-    pthread_mutex_unlock(&party->lock);
-    tutti_restore_signals(&before);
+    tutti_party_unlock(party, &before);
 }
 
 static const char *name_party_of_rank(const void *state, int rank)
@@ -279,8 +278,7 @@ static void destroy_party(void *state)
     for (char **name = party->names; name && *name; name++)
         free(*name);
     free(party->names);
-    free(party->received);
-    free(party->counts);
+    tutti_flight_close(&party->session->world);
     tutti_outbox_clear(&party->line.outbox);
     tutti_identity_free(&party->passage.identity);
     pthread_mutex_destroy(&party->lock);
@@ -293,4 +291,6 @@ const tutti_backend tutti_party_backend = {.create = create_party,
                                            .run = tutti_party_run,
                                            .nudge = nudge_party,
                                            .rank_name = name_party_of_rank,
-                                           .destroy = destroy_party};
+                                           .destroy = destroy_party,
+                                           .open_group = tutti_flight_open,
+                                           .close_group = tutti_flight_close};

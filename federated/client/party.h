@@ -6,14 +6,23 @@
 #include "federated/rpc/route.h"
 #include "job/watch.h"
 
-/* The call under way. The service thread touches the caller's buffers only through it. */
-typedef struct {
-    const tutti_collective *call; /* NULL between calls */
+typedef struct tutti_flight tutti_flight;
+
+/* A group's state: its call under way. The service thread touches the caller's buffers only through
+ * it, while it is in the party's list. */
+struct tutti_flight {
+    tutti_group *group;
+    size_t *received; /* by source */
+    uint64_t *counts; /* room for a Call's */
+    tutti_flight *next;
+    atomic_bool landed;
+
+    const tutti_collective *call;
     tutti_call_record record;
     tutti_upload upload;
     size_t credit, due_bytes;
     bool agreed;
-} tutti_flight;
+};
 
 typedef struct {
     tutti_session *session;
@@ -34,8 +43,6 @@ typedef struct {
     /* Set before the job starts. */
     char **names;
     size_t chunk_bytes, window_bytes;
-    size_t *received; /* of the current call, by source */
-    uint64_t *counts; /* room for a Call's */
 
     /* The caller starts each call's first write itself, which saves a thread's wake-up. It blocks
      * signals while it holds the lock, as a handler's tutti_abort waits for the service thread. */
@@ -43,15 +50,24 @@ typedef struct {
     tutti_stream *stream;
     bool answered; /* on this stream, so the line may be written */
     tutti_line line;
-    tutti_flight flight;
-    atomic_bool landed;
+    tutti_flight *flights; /* under way, in the order in which they take turns */
 } tutti_party;
 
-/* flight.c. All but the first need the lock. A failure is the aggregator's fault. */
+/* flight.c. The first three are for a backend's table. */
 
-TUTTI_MUST_USE tutti_status tutti_party_run(void *party, const tutti_collective *call);
-void tutti_party_begin_flight(tutti_party *party, const tutti_collective *call);
-/* Queues the chunks that the window allows, and ends the call once it is complete. */
+TUTTI_MUST_USE tutti_status tutti_flight_open(tutti_group *group);
+void tutti_flight_close(tutti_group *group);
+TUTTI_MUST_USE tutti_status tutti_party_run(tutti_group *group, const tutti_collective *call);
+
+/* For a caller's thread. */
+void tutti_party_lock(tutti_party *party, sigset_t *before);
+void tutti_party_unlock(tutti_party *party, const sigset_t *before);
+
+/* The rest need the lock. A failure is the aggregator's fault. */
+
+void tutti_party_begin_flight(tutti_party *party, tutti_flight *flight,
+                              const tutti_collective *call);
+/* Queues the chunks that the window allows, and ends the calls that are complete. */
 void tutti_party_fill_outbox(tutti_party *party);
 /* The same, then writes. */
 void tutti_party_pump(tutti_party *party);
@@ -66,6 +82,7 @@ void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agr
 Tutti__V1__Hello tutti_party_next_hello(tutti_party *party);
 void tutti_party_send_report(void *context, const tutti_report *report);
 void tutti_party_send_remark(void *party, const tutti_remark *remark);
+void tutti_party_send_enrolment(void *party, const tutti_enrolment *enrolment);
 void tutti_party_take_message(tutti_party *party, tutti_message message);
 
 #endif

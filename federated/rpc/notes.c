@@ -6,6 +6,7 @@ enum {
     NOTES_FIELD = 1,
     CHUNK_FIELD = TUTTI__V1__PARTY_NOTE__BODY_CHUNK, /* in both directions */
     DATA_FIELD = 5,
+    LAST_CHUNK_FIELD = 6,
     CHUNK_HEAD_BYTES = 128,
     SMALL_NOTE_BYTES = 256
 };
@@ -95,7 +96,7 @@ static size_t set_chunk_data_apart(tutti_message chunk, uint8_t out[SMALL_NOTE_B
         whole.end = chunk.at;
         if (field.number == DATA_FIELD && field.type == TUTTI_WIRE_BYTES)
             *data = field.contents;
-        if (field.number >= DATA_FIELD)
+        if (field.number == DATA_FIELD || field.number > LAST_CHUNK_FIELD)
             continue;
         if (nbytes + tutti_message_bytes(&whole) > sizeof rest)
             return 0;

@@ -19,7 +19,8 @@ static bool lay_out_announced(const uint64_t *counts, size_t given, int size, tu
 static bool describe_announced(const Tutti__V1__Call *note, int size, tutti_contribution *input)
 {
     const Tutti__V1__Record *wire = note->record;
-    if (wire->kind < TUTTI__V1__KIND__ALLREDUCE || wire->kind > TUTTI__V1__KIND__BARRIER ||
+    if (wire->kind < TUTTI__V1__KIND__ALLREDUCE ||
+        (wire->kind > TUTTI__V1__KIND__BARRIER && wire->kind != TUTTI__V1__KIND__SPLIT) ||
         wire->type >= TUTTI_TYPES || wire->op >= TUTTI_OPS ||
         !tutti_op_fits_type((tutti_op)wire->op, (tutti_type)wire->type) ||
         wire->root >= (uint32_t)size)
@@ -51,35 +52,37 @@ static bool is_between_calls(const tutti_contribution *input)
     return !input->pending && input->upload.sent == input->upload.total;
 }
 
-tutti_status tutti_take_announcement(tutti_delegate *delegate, const Tutti__V1__Call *call)
+tutti_status tutti_take_announcement(const tutti_chair *chair, const Tutti__V1__Call *call)
 {
-    const tutti_job *job = delegate->member.job;
-    tutti_contribution *input = &delegate->input;
+    const tutti_circle *circle = chair->circle;
+    const tutti_delegate *delegate = (const tutti_delegate *)chair->member;
+    tutti_contribution *input = tutti_input_of(chair);
     if (!is_between_calls(input) || !call->record || call->record->number <= input->record.number ||
         call->record->number <= input->passed)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it announced a call out of turn");
     /* Each call starts with a whole window, so credit alone would not bound what is kept for it. */
-    if (delegate->line.outbox.nbytes > delegate->window_bytes)
+    if (delegate->line.outbox.nbytes > delegate->window_bytes &&
+        delegate->line.outbox.acknowledged < input->results_end)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it does not acknowledge its results");
     if (call->n_counts > 0 && !input->starts &&
-        !(input->starts = malloc(2 * ((size_t)job->size + 1) * sizeof(size_t))))
+        !(input->starts = malloc(2 * ((size_t)circle->size + 1) * sizeof(size_t))))
         return TUTTI_OUT_OF_MEMORY();
     if (!tutti_record_from_wire(call->record, &input->record) ||
-        !describe_announced(call, job->size, input))
+        !describe_announced(call, circle->size, input))
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it announced an impossible call");
     input->pending = true;
     input->passed = input->record.number - 1;
-    input->upload = tutti_upload_begin(&input->call, delegate->member.rank, job->size,
-                                       ((const tutti_exchange *)job->state)->chunk_bytes);
+    input->upload = tutti_upload_begin(&input->call, tutti_rank_of_chair(chair), circle->size,
+                                       ((const tutti_exchange *)circle->state)->chunk_bytes);
     input->dealt_with = input->credited = 0;
     return TUTTI_OK;
 }
 
 /* A report may overtake its call's announcement, but not that of any call before. Refused calls and
  * finalize have no announcement. */
-tutti_status tutti_note_position(tutti_delegate *delegate, const tutti_report *report)
+tutti_status tutti_note_position(const tutti_chair *chair, const tutti_report *report)
 {
-    tutti_contribution *input = &delegate->input;
+    tutti_contribution *input = tutti_input_of(chair);
     const tutti_call_record *last = &report->last;
     if (last->number <= input->record.number || last->number <= input->passed)
         return TUTTI_OK;
@@ -93,34 +96,37 @@ tutti_status tutti_note_position(tutti_delegate *delegate, const tutti_report *r
     return TUTTI_OK;
 }
 
-static tutti_caller caller_of(const tutti_delegate *delegate)
+static tutti_caller caller_at(const tutti_circle *circle, int rank)
 {
-    return tutti_member_as_caller(&delegate->member, delegate->input.record.signature);
+    return tutti_chair_as_caller(&circle->chairs[rank],
+                                 tutti_input_at(circle, rank)->record.signature);
 }
 
 /* Signatures hold only a digest of the counts, and none of alltoallv's. */
-static bool details_agree(const tutti_job *job, tutti_cause *cause)
+static bool details_agree(const tutti_circle *circle, tutti_cause *cause)
 {
-    const tutti_delegate *first = tutti_delegate_at(job, 0);
-    const tutti_call_record *record = &first->input.record;
+    const tutti_contribution *first = tutti_input_at(circle, 0);
+    const tutti_call_record *record = &first->record;
     const bool pairwise = record->signature.kind == TUTTI_CALL_ALLTOALLV;
     const bool shared = !pairwise && tutti_call_shapes[record->signature.kind].varies;
-    const size_t width = tutti_type_bytes(first->input.call.type);
-    for (int from = 0; from < job->size; from++) {
-        const tutti_delegate *sender = tutti_delegate_at(job, from);
-        if (sender->input.record.hash != record->hash ||
-            (shared && memcmp(sender->input.starts, first->input.starts,
-                              ((size_t)job->size + 1) * sizeof(size_t)) != 0)) {
-            *cause = tutti_calls_differ(record->number, caller_of(first), caller_of(sender));
+    const size_t width = tutti_type_bytes(first->call.type);
+    for (int from = 0; from < circle->size; from++) {
+        const tutti_contribution *sender = tutti_input_at(circle, from);
+        if (sender->record.hash != record->hash ||
+            (shared && memcmp(sender->starts, first->starts,
+                              ((size_t)circle->size + 1) * sizeof(size_t)) != 0)) {
+            *cause = tutti_calls_differ(record->number, &circle->label, caller_at(circle, 0),
+                                        caller_at(circle, from));
             return false;
         }
-        for (int to = 0; pairwise && to < job->size; to++) {
-            const tutti_delegate *receiver = tutti_delegate_at(job, to);
-            const size_t sent = tutti_block_bytes(&sender->input.call.blocks, to);
-            const size_t expected = tutti_block_bytes(&receiver->input.call.recv_blocks, from);
+        for (int to = 0; pairwise && to < circle->size; to++) {
+            const size_t sent = tutti_block_bytes(&sender->call.blocks, to);
+            const size_t expected =
+                tutti_block_bytes(&tutti_input_at(circle, to)->call.recv_blocks, from);
             if (sent != expected) {
-                *cause = tutti_counts_differ(record->number, caller_of(sender), sent / width,
-                                             caller_of(receiver), expected / width);
+                *cause =
+                    tutti_counts_differ(record->number, &circle->label, caller_at(circle, from),
+                                        sent / width, caller_at(circle, to), expected / width);
                 return false;
             }
         }
@@ -128,21 +134,23 @@ static bool details_agree(const tutti_job *job, tutti_cause *cause)
     return true;
 }
 
-bool tutti_seek_agreement(tutti_job *job, tutti_cause *cause)
+/* A party that has yet to enrol in a group has made no call in it, so all wait for it. */
+bool tutti_seek_agreement(const tutti_circle *circle, tutti_cause *cause)
 {
-    const tutti_delegate *first = NULL;
-    for (int rank = 0; rank < job->size; rank++) {
-        const tutti_delegate *delegate = tutti_delegate_at(job, rank);
-        if (delegate->input.pending &&
-            (!first || delegate->input.record.number < first->input.record.number))
-            first = delegate;
+    const tutti_call_record *record = NULL;
+    int first = 0;
+    for (int rank = 0; rank < circle->size; rank++) {
+        const tutti_contribution *input = tutti_input_at(circle, rank);
+        if (input->pending && (!record || input->record.number < record->number)) {
+            record = &input->record;
+            first = rank;
+        }
     }
-    if (!first)
+    if (!record)
         return true;
-    const tutti_call_record *record = &first->input.record;
     int present = 0;
-    for (int rank = 0; rank < job->size; rank++) {
-        const tutti_contribution *input = &tutti_delegate_at(job, rank)->input;
+    for (int rank = 0; rank < circle->size; rank++) {
+        const tutti_contribution *input = tutti_input_at(circle, rank);
         const bool here = input->pending && input->record.number == record->number;
         present += here;
         if (here ? tutti_same_signature(&input->record.signature, &record->signature)
@@ -150,15 +158,15 @@ bool tutti_seek_agreement(tutti_job *job, tutti_cause *cause)
             continue;
         const tutti_signature made =
             here ? input->record.signature : (tutti_signature){.kind = TUTTI_CALL_REFUSED};
-        *cause = tutti_calls_differ(record->number, caller_of(first),
-                                    tutti_member_as_caller(job->members[rank], made));
+        *cause = tutti_calls_differ(record->number, &circle->label, caller_at(circle, first),
+                                    tutti_chair_as_caller(&circle->chairs[rank], made));
         return false;
     }
-    if (present < job->size)
+    if (present < circle->size)
         return true;
-    if (!details_agree(job, cause))
+    if (!details_agree(circle, cause))
         return false;
     if (record->signature.kind != TUTTI_CALL_FINALIZE)
-        tutti_exchange_begin_call(job);
+        tutti_exchange_begin_call(circle);
     return true;
 }

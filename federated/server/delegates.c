@@ -54,8 +54,9 @@ void tutti_forum_check_mail(tutti_delegate *delegate, bool writing)
             tutti_forum_drop(delegate, "it was dismissed");
     } else if (outbox->starved) {
         tutti_delegate_put_out(delegate, TUTTI_ERR_MEMORY, "the aggregator is out of memory");
-    } else if (delegate->member.job) {
-        tutti_exchange_resume(delegate->member.job);
+    } else {
+        for (tutti_chair *chair = delegate->member.chairs; chair; chair = chair->next_of_member)
+            tutti_exchange_resume(chair->circle);
     }
 }
 
@@ -136,7 +137,7 @@ void tutti_forum_drop(tutti_delegate *delegate, const char *how)
         delegate->next->previous = delegate->previous;
     tutti_outbox_clear(&delegate->line.outbox);
     tutti_certificates_free(delegate->applicant.path);
-    free(delegate->input.starts);
+
     free(delegate->roster);
     OPENSSL_cleanse(delegate->secret, sizeof delegate->secret);
     free(delegate);

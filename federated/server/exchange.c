@@ -15,21 +15,36 @@ struct tutti_arrival {
     tutti_packet *data;
 };
 
-tutti_status tutti_exchange_open(tutti_job *job)
+static tutti_delegate *delegate_in_circle(const tutti_circle *circle, int rank)
 {
-    const size_t size = (size_t)job->size;
-    tutti_exchange *exchange = job->state =
-        calloc(1, sizeof *exchange + (size + 1) * sizeof(size_t));
-    if (!exchange || !(exchange->partials = malloc(size * sizeof(uint8_t *))))
+    return (tutti_delegate *)circle->chairs[rank].member;
+}
+
+tutti_status tutti_exchange_open(tutti_circle *circle)
+{
+    const size_t size = (size_t)circle->size;
+    const tutti_circle *world = circle->job->world;
+    tutti_exchange *exchange = circle->state =
+        calloc(1, sizeof *exchange + size * sizeof(tutti_contribution));
+    if (!exchange || !(exchange->partials = malloc(size * sizeof(uint8_t *))) ||
+        !(exchange->starts = malloc((size + 1) * sizeof(size_t))))
         return TUTTI_OUT_OF_MEMORY();
-    exchange->chunk_bytes = TUTTI_LARGEST_CHUNK_BYTES;
+    exchange->chunk_bytes =
+        world ? ((const tutti_exchange *)world->state)->chunk_bytes : TUTTI_LARGEST_CHUNK_BYTES;
+    return TUTTI_OK;
+}
+
+size_t tutti_exchange_settle_terms(const tutti_job *job)
+{
+    tutti_exchange *exchange = job->world->state;
     for (int rank = 0; rank < job->size; rank++) {
         tutti_delegate *delegate = tutti_delegate_at(job, rank);
-        delegate->window_bytes = tutti_min_size(delegate->window_bytes, ALL_WINDOWS_BYTES / size);
+        delegate->window_bytes =
+            tutti_min_size(delegate->window_bytes, ALL_WINDOWS_BYTES / (size_t)job->size);
         while (2 * exchange->chunk_bytes > delegate->window_bytes)
             exchange->chunk_bytes /= 2;
     }
-    return TUTTI_OK;
+    return exchange->chunk_bytes;
 }
 
 static void discard_oldest_arrival(tutti_contribution *input)
@@ -42,108 +57,122 @@ static void discard_oldest_arrival(tutti_contribution *input)
     free(arrival);
 }
 
-void tutti_exchange_close(tutti_job *job)
+void tutti_exchange_close(tutti_circle *circle)
 {
-    tutti_exchange *exchange = job->state;
-    for (int i = 0; i < job->present; i++)
-        while (tutti_delegate_at(job, i)->input.oldest)
-            discard_oldest_arrival(&tutti_delegate_at(job, i)->input);
-    if (exchange)
-        free(exchange->partials);
+    tutti_exchange *exchange = circle->state;
+    if (!exchange)
+        return;
+    for (tutti_contribution *input = exchange->inputs; input < exchange->inputs + circle->size;
+         input++) {
+        while (input->oldest)
+            discard_oldest_arrival(input);
+        free(input->starts);
+    }
+    free(exchange->partials);
+    free(exchange->starts);
     free(exchange);
 }
 
 /* Credit waits while any party has over a window's worth unacknowledged, or the outboxes would grow
  * without bound. A party that can send the rest of its input needs none. */
-static void return_credit(tutti_job *job)
+static void return_credit(const tutti_circle *circle)
 {
-    tutti_exchange *exchange = job->state;
+    tutti_exchange *exchange = circle->state;
     exchange->credit_is_held = false;
-    for (int rank = 0; rank < job->size; rank++)
-        exchange->credit_is_held |= tutti_delegate_at(job, rank)->line.outbox.nbytes >
-                                    tutti_delegate_at(job, rank)->window_bytes / 2 * 3;
-    for (int rank = 0; rank < job->size && !exchange->credit_is_held; rank++) {
-        tutti_delegate *delegate = tutti_delegate_at(job, rank);
-        tutti_contribution *input = &delegate->input;
+    for (int rank = 0; rank < circle->size; rank++)
+        exchange->credit_is_held |= delegate_in_circle(circle, rank)->line.outbox.nbytes >
+                                    delegate_in_circle(circle, rank)->window_bytes / 2 * 3;
+    for (int rank = 0; rank < circle->size && !exchange->credit_is_held; rank++) {
+        tutti_delegate *delegate = delegate_in_circle(circle, rank);
+        tutti_contribution *input = tutti_input_at(circle, rank);
         if (input->dealt_with - input->credited < tutti_window_step(delegate->window_bytes) ||
             input->upload.total <=
                 input->credited + tutti_min_size(delegate->window_bytes, TUTTI_LEAST_PACE_BYTES))
             continue;
         Tutti__V1__Credit credit = TUTTI__V1__CREDIT__INIT;
+        credit.group = circle->id;
         credit.number = input->record.number;
         credit.total_bytes = input->credited = input->dealt_with;
         tutti_delegate_post(delegate, TUTTI_AGGREGATOR_NOTE(CREDIT, credit, &credit));
     }
 }
 
-void tutti_exchange_resume(tutti_job *job)
+void tutti_exchange_resume(const tutti_circle *circle)
 {
-    if (job->running && ((const tutti_exchange *)job->state)->credit_is_held)
-        return_credit(job);
+    if (((const tutti_exchange *)circle->state)->credit_is_held)
+        return_credit(circle);
 }
 
 /* To the rank `to`, or to EVERYONE but `except`. `data` is a chunk packet, or NULL if there was no
  * memory for one. */
-static void deliver_chunk(const tutti_job *job, int to, int except, int source, size_t offset,
+static void deliver_chunk(const tutti_circle *circle, int to, int except, int source, size_t offset,
                           tutti_packet *data)
 {
-    const tutti_exchange *exchange = job->state;
+    const tutti_exchange *exchange = circle->state;
     Tutti__V1__Chunk chunk = TUTTI__V1__CHUNK__INIT;
+    chunk.group = circle->id;
     chunk.number = exchange->record.number;
     chunk.hash = exchange->record.hash;
     chunk.peer = (uint32_t)source;
     chunk.offset = offset;
     if (data)
         tutti_wrap_chunk(data, &chunk);
-    for (int rank = to == EVERYONE ? 0 : to; rank < (to == EVERYONE ? job->size : to + 1); rank++)
-        if (rank != except)
-            tutti_delegate_share(tutti_delegate_at(job, rank), data);
+    for (int rank = to == EVERYONE ? 0 : to; rank < (to == EVERYONE ? circle->size : to + 1);
+         rank++) {
+        if (rank == except)
+            continue;
+        tutti_delegate *delegate = delegate_in_circle(circle, rank);
+        tutti_delegate_share(delegate, data);
+        tutti_input_at(circle, rank)->results_end =
+            delegate->line.outbox.acknowledged + delegate->line.outbox.count;
+    }
 }
 
-static const tutti_arrival *arrival_for_current_call(const tutti_job *job, int rank)
+static const tutti_arrival *arrival_for_current_call(const tutti_circle *circle, int rank)
 {
-    const tutti_arrival *arrival = tutti_delegate_at(job, rank)->input.oldest;
-    return arrival && arrival->number == ((const tutti_exchange *)job->state)->record.number
+    const tutti_arrival *arrival = tutti_input_at(circle, rank)->oldest;
+    return arrival && arrival->number == ((const tutti_exchange *)circle->state)->record.number
                ? arrival
                : NULL;
 }
 
-static void forward_arrivals(const tutti_job *job, int source)
+static void forward_arrivals(const tutti_circle *circle, int source)
 {
-    const tutti_collective *call = &((const tutti_exchange *)job->state)->call;
+    const tutti_collective *call = &((const tutti_exchange *)circle->state)->call;
     const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
-    for (const tutti_arrival *arrival; (arrival = arrival_for_current_call(job, source));) {
+    for (const tutti_arrival *arrival; (arrival = arrival_for_current_call(circle, source));) {
         int to = shape->only_root_receives ? call->root : EVERYONE;
         if (tutti_sends_block_per_peer(shape))
             to = arrival->peer;
-        deliver_chunk(job, to, source, source, arrival->offset, arrival->data);
-        discard_oldest_arrival(&tutti_delegate_at(job, source)->input);
+        deliver_chunk(circle, to, source, source, arrival->offset, arrival->data);
+        discard_oldest_arrival(tutti_input_at(circle, source));
     }
 }
 
 /* Combines every party's oldest chunk into rank 0's. */
-static void combine_oldest_arrivals(const tutti_job *job, size_t nbytes)
+static void combine_oldest_arrivals(const tutti_circle *circle, size_t nbytes)
 {
-    const tutti_exchange *exchange = job->state;
+    const tutti_exchange *exchange = circle->state;
     const tutti_kernel kernel =
         tutti_best_kernels()->combine[exchange->call.type][exchange->call.op];
     uint8_t **partials = exchange->partials;
-    for (int rank = 0; rank < job->size; rank++)
-        partials[rank] = tutti_delegate_at(job, rank)->input.oldest->data->bytes;
-    tutti_combine_in_order(kernel, partials, job->size, nbytes);
-    tutti_finish_reduction(exchange->call.type, exchange->call.op, partials[0], nbytes, job->size);
+    for (int rank = 0; rank < circle->size; rank++)
+        partials[rank] = tutti_input_at(circle, rank)->oldest->data->bytes;
+    tutti_combine_in_order(kernel, partials, circle->size, nbytes);
+    tutti_finish_reduction(exchange->call.type, exchange->call.op, partials[0], nbytes,
+                           circle->size);
 }
 
-static void deliver_result(const tutti_job *job, const tutti_arrival *result)
+static void deliver_result(const tutti_circle *circle, const tutti_arrival *result)
 {
-    const tutti_collective *call = &((const tutti_exchange *)job->state)->call;
+    const tutti_collective *call = &((const tutti_exchange *)circle->state)->call;
     const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
     if (shape->send == TUTTI_HOLDS_OWN_BLOCK) {
-        deliver_chunk(job, shape->only_root_receives ? call->root : EVERYONE, TUTTI_NO_RANK, 0,
+        deliver_chunk(circle, shape->only_root_receives ? call->root : EVERYONE, TUTTI_NO_RANK, 0,
                       result->offset, result->data);
         return;
     }
-    for (int rank = 0; rank < job->size; rank++) {
+    for (int rank = 0; rank < circle->size; rank++) {
         const tutti_range block = {tutti_block_start(&call->blocks, rank),
                                    tutti_block_start(&call->blocks, rank + 1)};
         const tutti_range part =
@@ -154,66 +183,71 @@ static void deliver_result(const tutti_job *job, const tutti_arrival *result)
         if (share)
             tutti_copy(share->bytes, result->data->bytes + (part.start - result->offset),
                        share->nbytes);
-        deliver_chunk(job, rank, TUTTI_NO_RANK, 0, part.start - block.start, share);
+        deliver_chunk(circle, rank, TUTTI_NO_RANK, 0, part.start - block.start, share);
         tutti_packet_release(share);
     }
 }
 
-static void reduce_complete_chunks(const tutti_job *job)
+static void reduce_complete_chunks(const tutti_circle *circle)
 {
     for (;;) {
-        for (int rank = 0; rank < job->size; rank++)
-            if (!arrival_for_current_call(job, rank))
+        for (int rank = 0; rank < circle->size; rank++)
+            if (!arrival_for_current_call(circle, rank))
                 return;
-        const tutti_arrival *result = arrival_for_current_call(job, 0);
-        combine_oldest_arrivals(job, result->nbytes);
-        deliver_result(job, result);
-        for (int rank = 0; rank < job->size; rank++)
-            discard_oldest_arrival(&tutti_delegate_at(job, rank)->input);
+        const tutti_arrival *result = arrival_for_current_call(circle, 0);
+        combine_oldest_arrivals(circle, result->nbytes);
+        deliver_result(circle, result);
+        for (int rank = 0; rank < circle->size; rank++)
+            discard_oldest_arrival(tutti_input_at(circle, rank));
     }
 }
 
-static void deal_with_arrivals(tutti_job *job, int first_source, int last_source)
+static void deal_with_arrivals(const tutti_circle *circle, int first_source, int last_source)
 {
-    if (tutti_call_shapes[((const tutti_exchange *)job->state)->call.kind].reduces)
-        reduce_complete_chunks(job);
+    if (tutti_call_shapes[((const tutti_exchange *)circle->state)->call.kind].reduces)
+        reduce_complete_chunks(circle);
     else
         for (int source = first_source; source <= last_source; source++)
-            forward_arrivals(job, source);
-    return_credit(job);
+            forward_arrivals(circle, source);
+    return_credit(circle);
 }
 
-void tutti_exchange_begin_call(tutti_job *job)
+void tutti_exchange_begin_call(const tutti_circle *circle)
 {
-    tutti_exchange *exchange = job->state;
-    const tutti_contribution *first = &tutti_delegate_at(job, 0)->input;
+    tutti_exchange *exchange = circle->state;
+    const tutti_contribution *first = tutti_input_at(circle, 0);
     exchange->record = first->record;
     /* Rank 0 may announce its next call while this one still needs the layout. */
     exchange->call = first->call;
     if (first->call.blocks.starts)
         exchange->call.blocks.starts =
-            memcpy(exchange->starts, first->starts, ((size_t)job->size + 1) * sizeof(size_t));
+            memcpy(exchange->starts, first->starts, ((size_t)circle->size + 1) * sizeof(size_t));
     exchange->call.recv_blocks = exchange->call.blocks;
 
     Tutti__V1__Agreed agreed = TUTTI__V1__AGREED__INIT;
+    agreed.group = circle->id;
     agreed.number = exchange->record.number;
     size_t input_bytes = 0;
-    for (int rank = 0; rank < job->size; rank++) {
-        tutti_delegate *delegate = tutti_delegate_at(job, rank);
-        delegate->input.pending = false;
-        input_bytes += delegate->input.upload.total;
-        if (tutti_due_bytes(&delegate->input.call, rank, job->size) == 0)
-            tutti_delegate_post(delegate, TUTTI_AGGREGATOR_NOTE(AGREED, agreed, &agreed));
+    for (int rank = 0; rank < circle->size; rank++) {
+        tutti_contribution *input = tutti_input_at(circle, rank);
+        input->pending = false;
+        input_bytes += input->upload.total;
+        if (tutti_due_bytes(&input->call, rank, circle->size) == 0)
+            tutti_delegate_post(delegate_in_circle(circle, rank),
+                                TUTTI_AGGREGATOR_NOTE(AGREED, agreed, &agreed));
     }
-    tutti_minute_call(&tutti_delegate_at(job, 0)->forum->venue->minutes, job->name,
-                      &exchange->record, input_bytes);
-    deal_with_arrivals(job, 0, job->size - 1);
+    tutti_minute_call(&delegate_in_circle(circle, 0)->forum->venue->minutes, circle->job->name,
+                      &circle->label, &exchange->record, input_bytes);
+    deal_with_arrivals(circle, 0, circle->size - 1);
 }
 
 tutti_status tutti_exchange_take_chunk(tutti_delegate *delegate, const Tutti__V1__Chunk *chunk,
                                        const tutti_message *data)
 {
-    tutti_contribution *input = &delegate->input;
+    const tutti_chair *chair = tutti_find_chair(&delegate->member, chunk->group);
+    if (!chair)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a chunk for a group that it is not in");
+    tutti_contribution *input = tutti_input_of(chair);
     tutti_upload *upload = &input->upload;
     if (upload->nbytes == 0 || chunk->number != input->record.number ||
         chunk->hash != input->record.hash || chunk->peer != (uint32_t)upload->peer ||
@@ -234,6 +268,6 @@ tutti_status tutti_exchange_take_chunk(tutti_delegate *delegate, const Tutti__V1
     input->newest = arrival;
     tutti_upload_advance(upload);
     if (!input->pending)
-        deal_with_arrivals(delegate->member.job, delegate->member.rank, delegate->member.rank);
+        deal_with_arrivals(chair->circle, upload->rank, upload->rank);
     return TUTTI_OK;
 }

@@ -31,7 +31,7 @@ static void seat_delegate(tutti_member *member, int64_t peer_timeout_ms)
 
 static tutti_status start_federated_job(void *context, tutti_job *job)
 {
-    TUTTI_TRY(tutti_exchange_open(job));
+    const size_t chunk_bytes = tutti_exchange_settle_terms(job);
     char *names[TUTTI_MOST_PARTIES];
     for (int rank = 0; rank < job->size; rank++)
         names[rank] = job->members[rank]->claim.name;
@@ -40,7 +40,7 @@ static tutti_status start_federated_job(void *context, tutti_job *job)
     start.n_names = (size_t)job->size;
     start.names = names;
     start.peer_timeout_ms = (uint64_t)job->peer_timeout_ms;
-    start.chunk_bytes = (uint32_t)((const tutti_exchange *)job->state)->chunk_bytes;
+    start.chunk_bytes = (uint32_t)chunk_bytes;
     for (int rank = 0; rank < job->size; rank++) {
         start.rank = (uint32_t)rank;
         start.window_bytes = tutti_delegate_at(job, rank)->window_bytes;
@@ -93,8 +93,14 @@ static void dismiss_delegate(tutti_member *member, const tutti_cause *cause)
 
 static void release_federated_job(void *context, tutti_job *job)
 {
+    (void)job;
     ((tutti_forum *)context)->lobby_has_changed = true;
-    tutti_exchange_close(job);
+}
+
+static void confirm_group_end_to_party(tutti_member *member, uint64_t group)
+{
+    tutti_delegate_post((tutti_delegate *)member,
+                        TUTTI_AGGREGATOR_NOTE(GROUP_END, group_end, group));
 }
 
 static void record_federated_end(void *context, const tutti_job *job, const tutti_cause *outcome)
@@ -119,8 +125,11 @@ static void record_delegate_departure(const tutti_member *member, const tutti_ca
 static bool delegate_is_busy(const tutti_member *member)
 {
     const tutti_delegate *delegate = (const tutti_delegate *)member;
-    return !member->away && (delegate->input.upload.sent < delegate->input.upload.total ||
-                             delegate->line.outbox.nbytes >= TUTTI_LEAST_WINDOW_BYTES / 2);
+    bool uploads = false;
+    for (const tutti_chair *chair = member->chairs; chair; chair = chair->next_of_member)
+        uploads |= tutti_input_of(chair)->upload.nbytes > 0;
+    return !member->away &&
+           (uploads || delegate->line.outbox.nbytes >= TUTTI_LEAST_WINDOW_BYTES / 2);
 }
 
 static const tutti_host aggregator_host = {.name = "aggregator",
@@ -130,6 +139,9 @@ static const tutti_host aggregator_host = {.name = "aggregator",
                                            .notify = notify_member,
                                            .dismiss = dismiss_delegate,
                                            .release = release_federated_job,
+                                           .open_circle = tutti_exchange_open,
+                                           .close_circle = tutti_exchange_close,
+                                           .confirm_group_end = confirm_group_end_to_party,
                                            .can_spare = tutti_lobby_can_spare,
                                            .record_departure = record_delegate_departure,
                                            .is_busy = delegate_is_busy,
@@ -210,27 +222,54 @@ static tutti_delegate *take_hello(tutti_delegate *delegate, const Tutti__V1__Hel
     return delegate;
 }
 
-static void end_job_unless_it_can_agree(tutti_delegate *delegate)
+/* False if it has ended the job. */
+static bool end_job_unless_it_can_agree(tutti_delegate *delegate, const tutti_circle *circle)
 {
     tutti_cause cause;
-    tutti_job *job = delegate->member.job;
-    if (!tutti_seek_agreement(job, &cause))
-        tutti_registry_end_job(&delegate->forum->registry, job, &cause);
+    const bool can_agree = tutti_seek_agreement(circle, &cause);
+    if (!can_agree)
+        tutti_registry_end_job(&delegate->forum->registry, circle->job, &cause);
+    return can_agree;
 }
 
 static tutti_status take_party_report(tutti_delegate *delegate, const Tutti__V1__Report *note)
 {
-    tutti_report report = {.finished = note->finished};
+    tutti_report report = {.finished = note->finished, .group = note->group};
     if (!tutti_record_from_wire(note->last, &report.last))
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a malformed report");
     send_pulse(&delegate->member, false);
-    if (!delegate->member.job || !delegate->member.job->running)
+    tutti_chair *chair = tutti_find_chair(&delegate->member, report.group);
+    if (!chair)
         return TUTTI_OK;
-    TUTTI_TRY(tutti_note_position(delegate, &report));
-    end_job_unless_it_can_agree(delegate);
-    if (delegate->member.job)
-        tutti_registry_take_report(&delegate->forum->registry, &delegate->member, &report);
+    TUTTI_TRY(tutti_note_position(chair, &report));
+    if (end_job_unless_it_can_agree(delegate, chair->circle))
+        tutti_registry_take_report(&delegate->forum->registry, chair, &report);
     return TUTTI_OK;
+}
+
+static tutti_status take_party_call(tutti_delegate *delegate, const Tutti__V1__Call *call)
+{
+    const tutti_chair *chair = tutti_find_chair(&delegate->member, call->group);
+    if (!chair)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it announced a call in a group that it is not in");
+    TUTTI_TRY(tutti_take_announcement(chair, call));
+    end_job_unless_it_can_agree(delegate, chair->circle);
+    return TUTTI_OK;
+}
+
+static tutti_status take_party_enrolment(tutti_delegate *delegate, const Tutti__V1__Enrolment *note)
+{
+    tutti_member *member = &delegate->member;
+    tutti_enrolment enrolment = {.group = note->group,
+                                 .rank = TUTTI_NO_RANK,
+                                 .size = (int)note->n_job_ranks,
+                                 .job_ranks = (const int *)note->job_ranks};
+    for (int rank = 0; rank < enrolment.size; rank++)
+        if (enrolment.job_ranks[rank] == member->rank)
+            enrolment.rank = rank;
+    tutti_text_from_wire(note->label, enrolment.label.text, sizeof enrolment.label.text);
+    tutti_copy_line(enrolment.label.text, sizeof enrolment.label.text, enrolment.label.text);
+    return tutti_circle_enrol(&delegate->forum->registry, member, &enrolment);
 }
 
 static void take_remark_while_waiting(tutti_delegate *delegate, const tutti_remark *remark)
@@ -259,6 +298,7 @@ static void take_party_remark(tutti_delegate *delegate, const Tutti__V1__Remark 
 {
     tutti_remark remark = {.kind = (tutti_remark_kind)note->topic,
                            .status = tutti_status_from_peer(note->status),
+                           .group = note->group,
                            .waited_ms = tutti_duration_from_wire(note->waited_ms)};
     tutti_text_from_wire(note->text, remark.text, sizeof remark.text);
     if (note->topic < TUTTI__V1__REMARK__TOPIC__PRINT ||
@@ -275,7 +315,8 @@ static tutti_status take_party_note(tutti_delegate *delegate, const tutti_party_
 {
     const tutti_job *job = delegate->member.job;
     const bool is_data = note->body_case == TUTTI__V1__PARTY_NOTE__BODY_CALL ||
-                         note->body_case == TUTTI__V1__PARTY_NOTE__BODY_CHUNK;
+                         note->body_case == TUTTI__V1__PARTY_NOTE__BODY_CHUNK ||
+                         note->body_case == TUTTI__V1__PARTY_NOTE__BODY_ENROLMENT;
     if (note->body_case == TUTTI__V1__PARTY_NOTE__BODY_ACK) {
         tutti_delegate_flag(delegate);
         return tutti_line_take_ack(&delegate->line, note->ack);
@@ -292,9 +333,9 @@ static tutti_status take_party_note(tutti_delegate *delegate, const tutti_party_
     case TUTTI__V1__PARTY_NOTE__BODY_REPORT:
         return take_party_report(delegate, note->report);
     case TUTTI__V1__PARTY_NOTE__BODY_CALL:
-        TUTTI_TRY(tutti_take_announcement(delegate, note->call));
-        end_job_unless_it_can_agree(delegate);
-        break;
+        return take_party_call(delegate, note->call);
+    case TUTTI__V1__PARTY_NOTE__BODY_ENROLMENT:
+        return take_party_enrolment(delegate, note->enrolment);
     case TUTTI__V1__PARTY_NOTE__BODY_REMARK:
         take_party_remark(delegate, note->remark);
         break;

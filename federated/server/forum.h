@@ -8,19 +8,6 @@
 
 typedef struct tutti_forum tutti_forum;
 typedef struct tutti_delegate tutti_delegate;
-typedef struct tutti_arrival tutti_arrival;
-
-/* A party's latest call, and how far its input has come. */
-typedef struct {
-    tutti_call_record record;
-    tutti_collective call; /* without buffers */
-    size_t *starts;        /* room for its layouts */
-    bool pending;          /* not yet agreed */
-    uint64_t passed;       /* the party is known to be past every call up to this one */
-    tutti_upload upload;
-    size_t dealt_with, credited;
-    tutti_arrival *oldest, *newest; /* chunks that wait for other parties */
-} tutti_contribution;
 
 typedef enum {
     TUTTI_DELEGATE_NEW,      /* it has not said hello */
@@ -55,7 +42,6 @@ struct tutti_delegate {
     char *roster; /* its own list, or a copy of the one that stands in for it */
     size_t window_bytes;
 
-    tutti_contribution input;
     tutti_line line;
     bool has_mail;
     tutti_delegate *next_with_mail;

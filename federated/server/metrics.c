@@ -39,9 +39,10 @@ void tutti_write_metrics(FILE *out, const tutti_minutes *minutes, const tutti_ce
     write_by_status(out, "refusals_total", "Parties turned away after the TLS handshake.",
                     minutes->refusals, TUTTI_ERR_UNSUPPORTED);
     write_metric_head(out, "calls_total", "Collective calls that all parties agreed on.");
-    for (tutti_call_kind kind = TUTTI_CALL_ALLREDUCE; kind <= TUTTI_CALL_BARRIER; kind++)
-        fprintf(out, "tutti_calls_total{kind=\"%s\"} %" PRIu64 "\n", tutti_call_shapes[kind].name,
-                minutes->calls[kind]);
+    for (tutti_call_kind kind = TUTTI_CALL_ALLREDUCE; kind < TUTTI_CALL_KINDS; kind++)
+        if (kind != TUTTI_CALL_REFUSED && kind != TUTTI_CALL_FINALIZE)
+            fprintf(out, "tutti_calls_total{kind=\"%s\"} %" PRIu64 "\n",
+                    tutti_call_shapes[kind].name, minutes->calls[kind]);
     write_metric(out, "payload_bytes_total", "Input of all parties to those calls.",
                  minutes->payload_bytes);
     write_metric(out, "disconnections_total", "Connections that broke during a job.",

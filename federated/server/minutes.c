@@ -144,8 +144,8 @@ void tutti_minute_job_start(tutti_minutes *minutes, const char *job, char *const
     end_minute(&minutes->audit);
 }
 
-void tutti_minute_call(tutti_minutes *minutes, const char *job, const tutti_call_record *call,
-                       size_t nbytes)
+void tutti_minute_call(tutti_minutes *minutes, const char *job, const tutti_group_label *group,
+                       const tutti_call_record *call, size_t nbytes)
 {
     tutti_audit *audit = &minutes->audit;
     const tutti_signature *signature = &call->signature;
@@ -155,6 +155,8 @@ void tutti_minute_call(tutti_minutes *minutes, const char *job, const tutti_call
     if (!tutti_audit_begin(audit, "call"))
         return;
     tutti_audit_text(audit, "job", job);
+    if (group && *group->text)
+        tutti_audit_text(audit, "group", group->text);
     tutti_audit_number(audit, "number", (int64_t)call->number);
     tutti_audit_text(audit, "kind", shape->name);
     if (shape->send != TUTTI_HOLDS_NOTHING) {

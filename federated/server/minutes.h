@@ -39,9 +39,9 @@ void tutti_minute_departure(tutti_minutes *minutes, const char *job, const tutti
                             const tutti_cause *why);
 
 void tutti_minute_job_start(tutti_minutes *minutes, const char *job, char *const *names, int size);
-/* `nbytes` is what all parties send. */
-void tutti_minute_call(tutti_minutes *minutes, const char *job, const tutti_call_record *call,
-                       size_t nbytes);
+/* `group` is NULL or empty for the whole job. `nbytes` is what all parties send. */
+void tutti_minute_call(tutti_minutes *minutes, const char *job, const tutti_group_label *group,
+                       const tutti_call_record *call, size_t nbytes);
 void tutti_minute_job_end(tutti_minutes *minutes, const char *job, const tutti_cause *outcome);
 
 /* metrics.c: Prometheus's text format. */

@@ -95,7 +95,7 @@ static void minute_training_call(tutti_training *training,
     tutti_call_record record = tutti_xgboost_record(requests[requests[0]->root]);
     if (record.signature.kind == TUTTI_CALL_ALLGATHERV)
         record.signature.count = nbytes;
-    tutti_minute_call(minutes, TUTTI_TRAINING_NAME, &record, nbytes);
+    tutti_minute_call(minutes, TUTTI_TRAINING_NAME, NULL, &record, nbytes);
 }
 
 static void complete_training_call(tutti_training *training)

@@ -21,9 +21,9 @@ static tutti_status create_solo(tutti_session *session, void **state)
     return TUTTI_OK;
 }
 
-static tutti_status run_solo(void *state, const tutti_collective *call)
+static tutti_status run_solo(tutti_group *group, const tutti_collective *call)
 {
-    (void)state;
+    (void)group;
     return tutti_copy_own_block(call, 0);
 }
 

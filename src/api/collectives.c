@@ -1,5 +1,5 @@
 /* The public collectives: each checks its arguments, takes its number and goes to the backend. */
-#include "api/comm.h"
+#include "api/queue.h"
 #include "reduce/reduce.h"
 
 __attribute__((always_inline)) static inline tutti_status
@@ -100,43 +100,64 @@ static tutti_status check_buffers(const tutti_collective *call, int rank, int si
 }
 
 static tutti_status describe_collective(const tutti_comm *comm, const tutti_block_counts *given,
-                                        int rank, int size, tutti_collective *call)
+                                        tutti_collective *call)
 {
+    const tutti_backend *backend = comm->session->backend;
+    const int rank = comm->group->rank;
+    const int size = comm->group->size;
     TUTTI_TRY(check_choices(call, size));
     TUTTI_TRY(lay_out_blocks(comm, given, rank, size, call));
-    return check_buffers(call, rank, size);
+    TUTTI_TRY(check_buffers(call, rank, size));
+    return backend->check ? backend->check(comm->group, call) : TUTTI_OK;
 }
 
 tutti_status tutti_comm_refuse_call(tutti_comm *comm, const char *name, tutti_status status)
 {
-    tutti_history_enter(&comm->session.history, (tutti_signature){.kind = TUTTI_CALL_REFUSED});
-    tutti_history_finish(&comm->session.history);
+    if (!comm->queue || !tutti_queue_defer_refusal(comm->queue))
+        tutti_history_skip(&comm->group->history);
     return TUTTI_FAIL(status, "%s: %s", name, tutti_last_error());
 }
 
-static inline tutti_status conclude_call(tutti_comm *comm, const char *name, tutti_status status)
+/* Once this process has selected a GPU, any buffer may lie on one. */
+static inline bool buffers_may_be_on_gpus(void)
 {
-    if (status != TUTTI_OK)
-        return tutti_comm_report(comm, name, comm->session.history.current.number);
-    tutti_history_finish(&comm->session.history);
-    return TUTTI_OK;
+    return atomic_load_explicit(&tutti_driver_is_ready, memory_order_acquire);
 }
 
-/* Once this process has selected a GPU, any buffer may lie on one. */
-__attribute__((noinline)) static tutti_status
-make_call_with_gpus(tutti_comm *comm, const tutti_collective *call, const char *name)
+tutti_status tutti_comm_prepare_call(tutti_comm *comm, tutti_collective *call,
+                                     const tutti_block_counts *given, tutti_placement *placement)
 {
-    tutti_session *session = &comm->session;
-    tutti_placement placement;
+    *placement = (tutti_placement){0};
+    TUTTI_TRY(describe_collective(comm, given, call));
+    if (!buffers_may_be_on_gpus())
+        return TUTTI_OK;
     tutti_comm_adopt_device(comm);
-    const tutti_status status = tutti_stage_locate(&comm->stage, session, call, &placement);
-    if (status == TUTTI_ERR_ARGUMENT)
+    return tutti_stage_locate(&comm->stage, comm->group, call, placement);
+}
+
+tutti_status tutti_comm_run_call(tutti_comm *comm, const tutti_collective *call,
+                                 const tutti_placement *placement)
+{
+    const char *name = tutti_call_shapes[call->kind].name;
+    tutti_group *group = comm->group;
+    if (tutti_session_failure(comm->session) != TUTTI_OK)
+        return tutti_comm_report(comm, name, group->history.current.number + 1);
+    tutti_history_enter(&group->history, tutti_sign(call, group->size));
+    return tutti_comm_conclude_call(comm, name,
+                                    tutti_stage_run(&comm->stage, group, call, placement));
+}
+
+__attribute__((noinline)) static tutti_status
+make_call_with_gpus(tutti_comm *comm, tutti_collective *call, const tutti_block_counts *given)
+{
+    const char *name = tutti_call_shapes[call->kind].name;
+    tutti_placement placement;
+    const tutti_status status = tutti_comm_prepare_call(comm, call, given, &placement);
+    if (tutti_status_is_refusal(status))
         return tutti_comm_refuse_call(comm, name, status);
-    tutti_history_enter(&session->history, tutti_sign(call, session->size));
-    return conclude_call(comm, name,
-                         status == TUTTI_OK
-                             ? tutti_stage_run(&comm->stage, session, call, &placement)
-                             : tutti_session_raise_fault(session, status));
+    if (status != TUTTI_OK && tutti_session_raise_fault(comm->session, status) != TUTTI_OK)
+        return tutti_comm_check(comm, name);
+    return tutti_comm_run_call(comm, call, &placement);
 }
 
 static tutti_status make_call(tutti_comm *comm, tutti_collective *call,
@@ -144,22 +165,21 @@ static tutti_status make_call(tutti_comm *comm, tutti_collective *call,
 {
     const char *name = tutti_call_shapes[call->kind].name;
     TUTTI_TRY(tutti_comm_check(comm, name));
-    tutti_session *session = &comm->session;
-    const int size = session->size;
-    const tutti_status status = describe_collective(comm, given, session->rank, size, call);
+    if (buffers_may_be_on_gpus())
+        return make_call_with_gpus(comm, call, given);
+    const tutti_status status = describe_collective(comm, given, call);
     if (status != TUTTI_OK)
         return tutti_comm_refuse_call(comm, name, status);
-    if (atomic_load_explicit(&tutti_driver_is_ready, memory_order_acquire))
-        return make_call_with_gpus(comm, call, name);
-    tutti_history_enter(&session->history, tutti_sign(call, size));
-    return conclude_call(comm, name, session->backend->run(session->state, call));
+    tutti_group *group = comm->group;
+    tutti_history_enter(&group->history, tutti_sign(call, group->size));
+    return tutti_comm_conclude_call(comm, name, comm->session->backend->run(group, call));
 }
 
 tutti_status tutti_comm_lay_out_call(tutti_comm *comm, tutti_collective *call,
                                      const tutti_block_counts *given)
 {
-    TUTTI_TRY(check_choices(call, comm->session.size));
-    return lay_out_blocks(comm, given, comm->session.rank, comm->session.size, call);
+    TUTTI_TRY(check_choices(call, comm->group->size));
+    return lay_out_blocks(comm, given, comm->group->rank, comm->group->size, call);
 }
 
 tutti_status tutti_comm_make_call(tutti_comm *comm, tutti_collective *call,

@@ -21,7 +21,7 @@ void tutti_comm_adopt_device(tutti_comm *comm)
 
 tutti_status tutti_comm_select_given_device(tutti_comm *comm)
 {
-    const tutti_config *config = &comm->session.config;
+    const tutti_config *config = &comm->session->config;
     if (!config->text[TUTTI_KEY_DEVICE])
         tutti_comm_adopt_device(comm);
     else if (config->number[TUTTI_KEY_DEVICE] != TUTTI_DEVICE_AUTO)
@@ -32,26 +32,27 @@ tutti_status tutti_comm_select_given_device(tutti_comm *comm)
 /* Parties do not tell each other their hosts, so a federation has only local evidence. */
 static int position_on_host(const tutti_comm *comm)
 {
-    const tutti_session *session = &comm->session;
+    const tutti_session *session = comm->session;
     if (tutti_config_is_federated(&session->config)) {
         tutti_endpoint server;
         tutti_parse_endpoint(session->config.text[TUTTI_KEY_ADDRESS], &server);
-        return tutti_host_means_loopback(server.host) ? session->rank : tutti_local_rank();
+        return tutti_host_means_loopback(server.host) ? session->world.rank : tutti_local_rank();
     }
     int position = 0;
-    for (int rank = 0; rank < session->rank; rank++)
-        position += !strcmp(tutti_rank_name(comm, rank), tutti_rank_name(comm, session->rank));
+    for (int rank = 0; rank < session->world.rank; rank++)
+        position +=
+            !strcmp(tutti_rank_name(comm, rank), tutti_rank_name(comm, session->world.rank));
     return position;
 }
 
 tutti_status tutti_comm_select_device_by_position(tutti_comm *comm)
 {
     int count;
-    if (comm->session.config.number[TUTTI_KEY_DEVICE] != TUTTI_DEVICE_AUTO)
+    if (comm->session->config.number[TUTTI_KEY_DEVICE] != TUTTI_DEVICE_AUTO)
         return TUTTI_OK;
     if (tutti_count_gpus(&count) == TUTTI_OK)
         return take_gpu(comm, position_on_host(comm) % count);
-    tutti_log(comm->session.verbosity, TUTTI_LOG_INFO, "device=auto runs on the CPU: %s",
+    tutti_log(comm->session->verbosity, TUTTI_LOG_INFO, "device=auto runs on the CPU: %s",
               tutti_last_error());
     snprintf(comm->device_text, sizeof comm->device_text, "cpu");
     return TUTTI_OK;

@@ -7,20 +7,32 @@
 #include "base/text.h"
 
 typedef struct tutti_session tutti_session;
+typedef struct tutti_group tutti_group;
 typedef struct tutti_outcomes tutti_outcomes;
 
 /* `state` is the backend's own. A backend learns of everything but collectives from the session. */
 typedef struct {
-    /* Does not block. If it fails, `destroy` still frees what it left in *state. */
+    /* Does not block, and sets up session->world too. If it fails, `destroy` still frees what it
+     * left in *state. */
     tutti_status (*create)(tutti_session *session, void **state);
     /* The body of the session's service thread: joins the job, and stays until the job ends. */
     void (*serve)(void *state);
-    /* Runs the session's current call on the caller's thread. A failure ends the session. */
-    tutti_status (*run)(void *state, const tutti_collective *call);
+    /* Runs the group's current call on the caller's thread. A failure ends the session. */
+    tutti_status (*run)(tutti_group *group, const tutti_collective *call);
     /* Makes the service thread look at the session now; NULL if it listens to the bell. */
     void (*nudge)(void *state);
     const char *(*rank_name)(const void *state, int rank);
     void (*destroy)(void *state);
+
+    /* The rest may be NULL. */
+
+    /* Refuses a call that the backend's mode lacks, before it is entered. */
+    tutti_status (*check)(const tutti_group *group, const tutti_collective *call);
+    /* For a new group, which has its ranks. If it fails, `close_group` frees group->state. */
+    tutti_status (*open_group)(tutti_group *group);
+    void (*close_group)(tutti_group *group);
+    /* The last step of a split, on all ranks of `parent`. A failure ends the session. */
+    tutti_status (*finish_split)(tutti_group *parent);
 } tutti_backend;
 
 /* What the tutti program knows, and its server cannot. */

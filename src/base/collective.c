@@ -23,6 +23,7 @@ const tutti_call_shape tutti_call_shapes[TUTTI_CALL_KINDS] = {
     [TUTTI_CALL_BARRIER] = {.name = "barrier"},
     [TUTTI_CALL_REFUSED] = {.name = "a collective with arguments that were refused"},
     [TUTTI_CALL_FINALIZE] = {.name = "finalize"},
+    [TUTTI_CALL_SPLIT] = {"split", OWN, ALL, .varies = false},
 };
 
 #undef OWN

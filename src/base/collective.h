@@ -27,6 +27,7 @@ typedef enum {
     TUTTI_CALL_BARRIER = 14,
     TUTTI_CALL_REFUSED = 15,
     TUTTI_CALL_FINALIZE = 16,
+    TUTTI_CALL_SPLIT = 17, /* an allgather of what the ranks wish */
     TUTTI_CALL_KINDS
 } tutti_call_kind;
 

@@ -31,6 +31,12 @@ void tutti_set_system_error(const char *format, ...) TUTTI_PRINTF(1);
 /* A failure's status as a peer sent it. One that cannot end a job becomes TUTTI_ERR_PEER. */
 tutti_status tutti_status_from_peer(unsigned value);
 
+/* A refusal leaves the communicator usable. */
+static inline bool tutti_status_is_refusal(tutti_status status)
+{
+    return status == TUTTI_ERR_ARGUMENT || status == TUTTI_ERR_UNSUPPORTED;
+}
+
 #define TUTTI_FAIL(status, ...) (tutti_set_error(__VA_ARGS__), (tutti_status)(status))
 #define TUTTI_FAIL_ERRNO(...)                                                                      \
     (tutti_set_system_error(__VA_ARGS__), errno == ENOMEM ? TUTTI_ERR_MEMORY : TUTTI_ERR_NETWORK)

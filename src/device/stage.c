@@ -9,11 +9,11 @@ static bool region_holds(const tutti_region *region, const void *address)
     return (uintptr_t)address - region->start < region->nbytes;
 }
 
-tutti_status tutti_stage_locate(const tutti_stage *stage, const tutti_session *session,
+tutti_status tutti_stage_locate(const tutti_stage *stage, const tutti_group *group,
                                 const tutti_collective *call, tutti_placement *placement)
 {
-    const size_t send_bytes = tutti_send_bytes(call, session->rank, session->size);
-    const size_t recv_bytes = tutti_recv_bytes(call, session->rank, session->size);
+    const size_t send_bytes = tutti_send_bytes(call, group->rank, group->size);
+    const size_t recv_bytes = tutti_recv_bytes(call, group->rank, group->size);
     const bool broadcasts = call->kind == TUTTI_CALL_BROADCAST;
     bool send_on_device;
     bool recv_on_device;
@@ -27,7 +27,7 @@ tutti_status tutti_stage_locate(const tutti_stage *stage, const tutti_session *s
         (tutti_region){(uintptr_t)call->send, send_on_device ? send_bytes : 0, .is_input = true};
     *recv =
         (tutti_region){(uintptr_t)call->recv, recv_on_device ? recv_bytes : 0, .is_input = false};
-    placement->result_bytes = broadcasts && session->rank == call->root ? 0 : recv->nbytes;
+    placement->result_bytes = broadcasts && group->rank == call->root ? 0 : recv->nbytes;
     /* In place, the larger buffer holds the smaller. */
     if (send->nbytes >= recv->nbytes && region_holds(send, call->recv)) {
         recv->nbytes = 0;
@@ -62,7 +62,7 @@ static tutti_status copy_and_wait(const tutti_cache *cache, uint8_t *host, const
                                               : status);
 }
 
-static tutti_status run_whole(const tutti_cache *cache, tutti_session *session,
+static tutti_status run_whole(const tutti_cache *cache, tutti_group *group,
                               const tutti_collective *call, const tutti_placement *placement,
                               uint8_t *host)
 {
@@ -71,12 +71,12 @@ static tutti_status run_whole(const tutti_cache *cache, tutti_session *session,
     mirrored.send = send;
     mirrored.recv = mirror_of(placement, host, call->recv);
     TUTTI_TRY(copy_and_wait(cache, send, call->send,
-                            tutti_send_bytes(call, session->rank, session->size), false));
-    TUTTI_TRY(session->backend->run(session->state, &mirrored));
+                            tutti_send_bytes(call, group->rank, group->size), false));
+    TUTTI_TRY(group->session->backend->run(group, &mirrored));
     return copy_and_wait(cache, mirrored.recv, call->recv, placement->result_bytes, true);
 }
 
-static tutti_status run_streamed(tutti_cache *cache, tutti_session *session,
+static tutti_status run_streamed(tutti_cache *cache, tutti_group *group,
                                  const tutti_collective *call, const tutti_placement *placement)
 {
     tutti_collective staged = *call;
@@ -84,27 +84,27 @@ static tutti_status run_streamed(tutti_cache *cache, tutti_session *session,
     memcpy(cache->regions, placement->regions, sizeof cache->regions);
     tutti_status status = tutti_cache_begin(cache);
     if (status == TUTTI_OK)
-        status = session->backend->run(session->state, &staged);
+        status = group->session->backend->run(group, &staged);
     return tutti_cache_end(cache, status);
 }
 
-static tutti_status run_staged(tutti_stage *stage, tutti_session *session,
-                               const tutti_collective *call, const tutti_placement *placement)
+static tutti_status run_staged(tutti_stage *stage, tutti_group *group, const tutti_collective *call,
+                               const tutti_placement *placement)
 {
     const size_t nbytes = placement->regions[0].nbytes + placement->regions[1].nbytes;
     if (nbytes == 0)
-        return session->backend->run(session->state, call);
+        return group->session->backend->run(group, call);
     if (!stage->cache)
         TUTTI_TRY(tutti_cache_open(stage->gpu, &stage->cache));
     if (nbytes <= MOST_WHOLE_BYTES)
-        return run_whole(stage->cache, session, call, placement, stage->cache->pinned);
-    return run_streamed(stage->cache, session, call, placement);
+        return run_whole(stage->cache, group, call, placement, stage->cache->pinned);
+    return run_streamed(stage->cache, group, call, placement);
 }
 
-tutti_status tutti_stage_run(tutti_stage *stage, tutti_session *session,
-                             const tutti_collective *call, const tutti_placement *placement)
+tutti_status tutti_stage_run(tutti_stage *stage, tutti_group *group, const tutti_collective *call,
+                             const tutti_placement *placement)
 {
     /* Where the backend has ended the session already, that failure stands. */
-    const tutti_status status = run_staged(stage, session, call, placement);
-    return status == TUTTI_OK ? TUTTI_OK : tutti_session_raise_fault(session, status);
+    const tutti_status status = run_staged(stage, group, call, placement);
+    return status == TUTTI_OK ? TUTTI_OK : tutti_session_raise_fault(group->session, status);
 }

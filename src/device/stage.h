@@ -19,13 +19,12 @@ typedef struct {
 } tutti_placement;
 
 /* Only TUTTI_ERR_ARGUMENT leaves the communicator usable. */
-TUTTI_MUST_USE tutti_status tutti_stage_locate(const tutti_stage *stage,
-                                               const tutti_session *session,
+TUTTI_MUST_USE tutti_status tutti_stage_locate(const tutti_stage *stage, const tutti_group *group,
                                                const tutti_collective *call,
                                                tutti_placement *placement);
 
 /* As the backend's `run`: a failure ends the session. */
-TUTTI_MUST_USE tutti_status tutti_stage_run(tutti_stage *stage, tutti_session *session,
+TUTTI_MUST_USE tutti_status tutti_stage_run(tutti_stage *stage, tutti_group *group,
                                             const tutti_collective *call,
                                             const tutti_placement *placement);
 

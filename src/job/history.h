@@ -35,6 +35,13 @@ static inline void tutti_history_finish(tutti_history *history)
     atomic_store_explicit(&history->finished, history->current.number, memory_order_release);
 }
 
+/* A refused call only takes its number. */
+static inline void tutti_history_skip(tutti_history *history)
+{
+    tutti_history_enter(history, (tutti_signature){.kind = TUTTI_CALL_REFUSED});
+    tutti_history_finish(history);
+}
+
 static inline void tutti_history_note_progress(tutti_history *history)
 {
     atomic_store_explicit(&history->moves,

@@ -67,88 +67,130 @@ static bool is_further_behind(const tutti_report *a, const tutti_report *b)
                                             : !a->finished && b->finished;
 }
 
-/* The rank to blame is one that computes outside any call. Those inside one only wait for it. */
-static tutti_cause find_laggard(const tutti_job *job, uint64_t number, bool after_roll_call)
+static tutti_phrase describe_last_call(const tutti_chair *chair)
 {
-    const tutti_member *idle = NULL;
-    const tutti_member *silent = NULL;
-    const tutti_member *last = job->members[0];
+    const tutti_call_record *call = &chair->report.last;
+    return tutti_make_phrase("%s %s", tutti_call_name(&call->signature),
+                             tutti_describe_number(call->number, &chair->circle->label).text);
+}
+
+static tutti_cause describe_idle_rank(const tutti_chair *idle)
+{
+    const tutti_member *member = idle->member;
+    const tutti_call_record *call = &idle->report.last;
+    tutti_cause cause = tutti_make_cause(TUTTI_ERR_TIMEOUT, member->rank, "%s, which is alive and ",
+                                         tutti_describe_member(member).text);
+    const tutti_chair *busy = member->chairs;
+    while (busy && busy->report.finished)
+        busy = busy->next_of_member;
+    if (busy)
+        tutti_append(cause.text, sizeof cause.text, "is in %s%s", describe_last_call(busy).text,
+                     busy->circle->id == TUTTI_WHOLE_JOB ? " of the whole job" : "");
+    else if (call->number == 0)
+        tutti_append(cause.text, sizeof cause.text, "has made no call%s yet",
+                     idle->circle->id == TUTTI_WHOLE_JOB ? "" : " in this group");
+    else
+        tutti_append(cause.text, sizeof cause.text, "last finished call #%" PRIu64 ", %s",
+                     call->number, tutti_describe_call(&call->signature).text);
+    return cause;
+}
+
+/* The rank to blame is one that is in no call of this circle. Those in one only wait for it. */
+static tutti_cause find_laggard(const tutti_chair *waiter, bool after_roll_call)
+{
+    const tutti_circle *circle = waiter->circle;
+    const uint64_t number = waiter->report.last.number;
+    const tutti_chair *idle = NULL;
+    const tutti_chair *last = circle->chairs;
     int others = -1;
-    for (int rank = 0; rank < job->size; rank++) {
-        const tutti_member *member = job->members[rank];
-        if (after_roll_call && member->pinged && !silent)
-            silent = member;
-        if (is_further_behind(&member->report, &last->report))
-            last = member;
-        if (!member->report.finished || member->report.last.number >= number)
+    if (!tutti_circle_is_complete(circle))
+        return tutti_make_cause(TUTTI_ERR_TIMEOUT, TUTTI_NO_RANK,
+                                "%d of the group's ranks, which have not finished the split",
+                                circle->size - circle->enrolled);
+    for (const tutti_chair *chair = last; chair < circle->chairs + circle->size; chair++) {
+        if (after_roll_call && chair->member->pinged)
+            return tutti_make_cause(TUTTI_ERR_TIMEOUT, chair->member->rank,
+                                    "%s, which does not answer and may be frozen or cut off",
+                                    tutti_describe_member(chair->member).text);
+        if (is_further_behind(&chair->report, &last->report))
+            last = chair;
+        if (!chair->report.finished || chair->report.last.number >= number)
             continue;
         others++;
-        if (!idle || is_further_behind(&member->report, &idle->report))
-            idle = member;
+        if (!idle || is_further_behind(&chair->report, &idle->report))
+            idle = chair;
     }
-    if (silent)
-        return tutti_make_cause(TUTTI_ERR_TIMEOUT, silent->rank,
-                                "%s, which does not answer and may be frozen or cut off",
-                                tutti_describe_member(silent).text);
     if (!idle && last->report.last.number < number)
-        return tutti_make_cause(TUTTI_ERR_TIMEOUT, last->rank,
+        return tutti_make_cause(TUTTI_ERR_TIMEOUT, last->member->rank,
                                 "%s, which is alive and still in call #%" PRIu64,
-                                tutti_describe_member(last).text, last->report.last.number);
+                                tutti_describe_member(last->member).text, last->report.last.number);
     if (!idle)
         return tutti_make_cause(
             TUTTI_ERR_TIMEOUT, TUTTI_NO_RANK,
             "data, though every rank has made the call; check the network between them");
-    tutti_cause cause = tutti_make_cause(TUTTI_ERR_TIMEOUT, idle->rank, "%s, which is alive and ",
-                                         tutti_describe_member(idle).text);
-    if (idle->report.last.number == 0)
-        tutti_append(cause.text, sizeof cause.text, "has made no call yet");
-    else
-        tutti_append(cause.text, sizeof cause.text, "last finished call #%" PRIu64 ", %s",
-                     idle->report.last.number,
-                     tutti_describe_call(&idle->report.last.signature).text);
+    tutti_cause cause = describe_idle_rank(idle);
     if (others > 0)
         tutti_append(cause.text, sizeof cause.text, ", and for %d more", others);
     return cause;
 }
 
-static tutti_cause describe_wait(const tutti_member *waiter, int64_t waited_ms, const char *so_far,
-                                 const tutti_cause *awaited)
+/* `waiter` is NULL while the job assembles. */
+static tutti_cause describe_wait(const tutti_job *job, const tutti_chair *waiter, int64_t waited_ms,
+                                 const char *so_far, const tutti_cause *awaited)
 {
-    const tutti_call_record *call = &waiter->report.last;
-    const tutti_phrase where =
-        waiter->job->running
-            ? tutti_make_phrase("%s #%" PRIu64, tutti_call_name(&call->signature), call->number)
-            : tutti_make_phrase("joining job '%s'", waiter->job->name);
+    const tutti_phrase where = waiter && waiter->report.last.number > 0
+                                   ? describe_last_call(waiter)
+                                   : tutti_make_phrase("joining job '%s'", job->name);
     return tutti_make_cause(TUTTI_ERR_TIMEOUT, awaited->culprit, "%s: waited %s%s for %s",
                             where.text, tutti_describe_duration(waited_ms).text, so_far,
                             awaited->text);
 }
 
-static void tell_whom_it_awaits(tutti_registry *registry, tutti_member *member, int64_t waited_ms)
+static void tell_whom_it_awaits(tutti_registry *registry, tutti_member *member,
+                                const tutti_remark *remark)
 {
     tutti_job *job = member->job;
-    const uint64_t number = member->report.last.number;
-    if (job->awaited.status == TUTTI_OK || job->awaited_number != number ||
+    const tutti_chair *waiter = tutti_find_chair(member, remark->group);
+    const uint64_t number = waiter ? waiter->report.last.number : 0;
+    if (job->running && !waiter)
+        return;
+    if (job->awaited.status == TUTTI_OK || job->awaited_group != remark->group ||
+        job->awaited_number != number ||
         registry->clock.now_ms - job->awaited_at_ms > TUTTI_TICK_MS) {
-        job->awaited = job->running ? find_laggard(job, number, false) : list_missing_ranks(job);
+        job->awaited = waiter ? find_laggard(waiter, false) : list_missing_ranks(job);
+        job->awaited_group = remark->group;
         job->awaited_number = number;
         job->awaited_at_ms = registry->clock.now_ms;
     }
-    registry->host->notify(member, describe_wait(member, waited_ms, " so far", &job->awaited).text);
+    registry->host->notify(
+        member, describe_wait(job, waiter, remark->waited_ms, " so far", &job->awaited).text);
 }
 
 static tutti_cause describe_unassembled_job(const tutti_job *job, int64_t waited_ms)
 {
     const tutti_cause missing = list_missing_ranks(job);
-    return describe_wait(job->members[0], waited_ms, "", &missing);
+    return describe_wait(job, NULL, waited_ms, "", &missing);
 }
 
-static void begin_roll_call(tutti_registry *registry, tutti_member *stalled, int64_t waited_ms)
+static tutti_cause describe_stall(const tutti_job *job)
+{
+    const tutti_chair *waiter = tutti_find_chair(job->stalled, job->stalled_group);
+    if (!waiter)
+        return tutti_make_cause(TUTTI_ERR_TIMEOUT, TUTTI_NO_RANK, "%s waited %s to leave a group",
+                                tutti_describe_member(job->stalled).text,
+                                tutti_describe_duration(job->stalled_waited_ms).text);
+    const tutti_cause laggard = find_laggard(waiter, true);
+    return describe_wait(job, waiter, job->stalled_waited_ms, "", &laggard);
+}
+
+static void begin_roll_call(tutti_registry *registry, tutti_member *stalled,
+                            const tutti_remark *remark)
 {
     tutti_job *job = stalled->job;
     job->stalled = stalled;
     job->stalled_since_ms = registry->clock.now_ms;
-    job->stalled_waited_ms = waited_ms;
+    job->stalled_waited_ms = remark->waited_ms;
+    job->stalled_group = remark->group;
     for (int rank = 0; rank < job->size; rank++)
         if (job->members[rank] != stalled)
             tutti_registry_ping(registry, job->members[rank]);
@@ -188,7 +230,7 @@ void tutti_registry_take_remark(tutti_registry *registry, tutti_member *member,
         tutti_log_printed(registry->verbosity, who.text, remark->text);
         return;
     case TUTTI_REMARK_WAITING:
-        tell_whom_it_awaits(registry, member, remark->waited_ms);
+        tell_whom_it_awaits(registry, member, remark);
         return;
     case TUTTI_REMARK_STALLED:
         if (!job->running) {
@@ -196,7 +238,7 @@ void tutti_registry_take_remark(tutti_registry *registry, tutti_member *member,
             break;
         }
         if (!job->stalled)
-            begin_roll_call(registry, member, remark->waited_ms);
+            begin_roll_call(registry, member, remark);
         return;
     case TUTTI_REMARK_LINK:
         hold_link_complaint(registry, member, remark);
@@ -218,26 +260,29 @@ void tutti_registry_take_remark(tutti_registry *registry, tutti_member *member,
     tutti_registry_let_go(registry, member, &cause);
 }
 
-static bool is_finalizing(const tutti_member *member)
+static bool is_finalizing(const tutti_chair *chair)
 {
-    return member->report.last.signature.kind == TUTTI_CALL_FINALIZE;
+    return chair->report.last.signature.kind == TUTTI_CALL_FINALIZE;
 }
 
-void tutti_registry_take_report(tutti_registry *registry, tutti_member *member,
+void tutti_registry_take_report(tutti_registry *registry, tutti_chair *chair,
                                 const tutti_report *report)
 {
-    tutti_job *job = member->job;
-    if (!job->running || is_finalizing(member) || report->last.number < member->report.last.number)
+    tutti_circle *circle = chair->circle;
+    if (is_finalizing(chair) || report->last.number < chair->report.last.number)
         return;
-    member->report = *report;
-    if (!is_finalizing(member) || ++job->finalizing < job->size)
+    chair->report = *report;
+    if (!is_finalizing(chair) || ++circle->finalizing < circle->size)
         return;
     /* Where the ranks differ, the host finds the call in which they did. */
-    for (int rank = 0; rank < job->size; rank++)
-        if (job->members[rank]->report.last.hash != report->last.hash)
+    for (int rank = 0; rank < circle->size; rank++)
+        if (circle->chairs[rank].report.last.hash != report->last.hash)
             return;
-    tutti_registry_end_job(registry, job,
-                           &(tutti_cause){.status = TUTTI_OK, .culprit = TUTTI_NO_RANK});
+    if (circle->id == TUTTI_WHOLE_JOB)
+        tutti_registry_end_job(registry, circle->job,
+                               &(tutti_cause){.status = TUTTI_OK, .culprit = TUTTI_NO_RANK});
+    else
+        tutti_circle_dissolve(registry, circle);
 }
 
 static bool held_complaint_stands(const tutti_registry *registry, tutti_job *job)
@@ -276,8 +321,7 @@ static void check_job_clocks(tutti_registry *registry, tutti_job *job)
     if (job->holding && held_complaint_stands(registry, job)) {
         tutti_registry_end_job(registry, job, &job->held);
     } else if (job->stalled && (all_answered || now_ms - job->stalled_since_ms >= ROLL_CALL_MS)) {
-        const tutti_cause laggard = find_laggard(job, job->stalled->report.last.number, true);
-        const tutti_cause cause = describe_wait(job->stalled, job->stalled_waited_ms, "", &laggard);
+        const tutti_cause cause = describe_stall(job);
         tutti_registry_end_job(registry, job, &cause);
     } else if (!job->running &&
                tutti_has_run_out(registry->limits.connect_timeout_ms, now_ms - job->created_ms)) {

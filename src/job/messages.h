@@ -18,10 +18,32 @@ typedef struct {
     bool certified; /* a certificate vouches for the name */
 } tutti_claim;
 
-/* A heartbeat. */
+enum { TUTTI_WHOLE_JOB = 0, TUTTI_MOST_GROUPS = 256 /* that a rank holds at once */ };
+
+/* Unique in a job, from the job rank of the group's rank 0 and that one's count of splits. */
+static inline uint64_t tutti_group_id(int leader, uint64_t serial)
+{
+    return (serial + 1) << 16 | (uint64_t)leader;
+}
+
+static inline int tutti_group_leader(uint64_t id)
+{
+    return (int)(id & 0xffff);
+}
+
+/* A rank is in a new group. It says so before all else about that group. */
+typedef struct {
+    uint64_t group;
+    tutti_group_label label;
+    int rank, size;
+    const int *job_ranks; /* by rank. NULL where ranks trust each other not to take a place. */
+} tutti_enrolment;
+
+/* A heartbeat, or the news of a group. */
 typedef struct {
     tutti_call_record last; /* number 0 before the first call */
     bool finished;
+    uint64_t group;
 } tutti_report;
 
 /* These values are part of both wire formats. All but the first two ask to end the job. */
@@ -39,7 +61,8 @@ typedef enum {
 typedef struct {
     tutti_remark_kind kind;
     tutti_status status;
-    int peer;
+    int peer;       /* a rank of the job */
+    uint64_t group; /* in which it waits */
     int64_t waited_ms;
     char text[TUTTI_MESSAGE_BYTES];
 } tutti_remark;

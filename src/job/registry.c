@@ -70,6 +70,7 @@ void tutti_registry_end_job(tutti_registry *registry, tutti_job *job, const tutt
     /* Before the ranks hear, so that whoever has seen them end finds the outcome there. */
     if (registry->outcomes)
         tutti_outcomes_add(registry->outcomes, outcome);
+    tutti_circles_close(registry, job);
     registry->host->release(registry->context, job);
 
     /* Rank 0 last: it may hold the tracker, and exit as soon as it hears. */
@@ -228,7 +229,9 @@ void tutti_registry_start_job(tutti_registry *registry, tutti_job *job)
     job->running = true;
     tutti_log(registry->verbosity, TUTTI_LOG_INFO, "job '%s' started with %d ranks", job->name,
               job->size);
-    const tutti_status status = registry->host->start(registry->context, job);
+    tutti_status status = tutti_circles_open(registry, job);
+    if (status == TUTTI_OK)
+        status = registry->host->start(registry->context, job);
     if (status != TUTTI_OK) {
         const tutti_cause cause = tutti_make_cause(status, TUTTI_NO_RANK, "the %s failed: %s",
                                                    registry->host->name, tutti_last_error());
@@ -294,7 +297,7 @@ void tutti_registry_join(tutti_registry *registry, tutti_member *member)
     tutti_job *job = tutti_registry_find(registry, member->claim.job);
     tutti_cause cause;
     member->rank = member->claim.rank;
-    member->report.finished = true;
+
     if (!tutti_registry_fits(registry, member, &cause)) {
         refuse_conflict(registry, job, member, &cause);
         return;

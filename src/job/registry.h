@@ -5,11 +5,7 @@
 
 #include "base/backend.h"
 #include "base/clock.h"
-#include "job/messages.h"
-
-typedef struct tutti_job tutti_job;
-typedef struct tutti_member tutti_member;
-typedef struct tutti_registry tutti_registry;
+#include "job/circle.h"
 
 /* The first field of the host's own struct for a connection. */
 struct tutti_member {
@@ -18,7 +14,8 @@ struct tutti_member {
     tutti_job *job;     /* NULL unless it holds a seat */
     int rank;
     int arrival;
-    tutti_report report;
+    tutti_chair *chairs;   /* one in each of its communicators, once its job runs */
+    tutti_circle *circles; /* those whose id names it */
     int64_t heard_ms;
     bool pinged; /* and not heard since */
     bool away;   /* its connection broke, and it may return */
@@ -37,13 +34,14 @@ struct tutti_job {
     tutti_member **members; /* `present` of them; in rank order once the job runs */
     tutti_member **seats;   /* by rank */
     int64_t created_ms, peer_timeout_ms;
-    int finalizing;
+    tutti_circle *world; /* once it runs */
 
     bool has_quorum; /* enough are present to start without the rest */
     int64_t quorum_since_ms;
 
     /* A rank's clock ran out. Its culprit is named once the others have said where they are. */
     tutti_member *stalled;
+    uint64_t stalled_group;
     int64_t stalled_since_ms, stalled_waited_ms;
 
     /* A complaint about a rank counts only if that rank proves not to be lost itself. */
@@ -52,10 +50,8 @@ struct tutti_job {
     tutti_cause held;
 
     int64_t awaited_at_ms; /* `awaited` is cached, as every rank of a stalled job asks for it */
-    uint64_t awaited_number;
+    uint64_t awaited_group, awaited_number;
     tutti_cause awaited;
-
-    void *state; /* the host's */
 };
 
 /* No callback may call back into the registry. */
@@ -68,6 +64,10 @@ typedef struct {
     /* The member's last message: a refusal, or how its job ended. */
     void (*dismiss)(tutti_member *member, const tutti_cause *verdict);
     void (*release)(void *context, tutti_job *job);
+    /* Sets circle->state. The second follows even if the first fails. */
+    tutti_status (*open_circle)(tutti_circle *circle);
+    void (*close_circle)(tutti_circle *circle);
+    void (*confirm_group_end)(tutti_member *member, uint64_t group);
 
     /* The rest may be NULL. A host with the first two starts jobs itself, and its jobs survive the
      * loss of a member as they assemble, if they can spare it or it was restarted. */
@@ -120,11 +120,6 @@ tutti_job *tutti_registry_find(const tutti_registry *registry, const char *name)
 /* "rank 2 (node7, pid 4121)" */
 tutti_phrase tutti_describe_member(const tutti_member *member);
 
-static inline tutti_caller tutti_member_as_caller(const tutti_member *member, tutti_signature call)
-{
-    return (tutti_caller){member->rank, member->claim.name, call};
-}
-
 static inline void tutti_registry_hear(const tutti_registry *registry, tutti_member *member)
 {
     member->heard_ms = registry->clock.now_ms;
@@ -139,7 +134,8 @@ static inline void tutti_registry_ping(const tutti_registry *registry, tutti_mem
 
 /* judge.c: what members say, and the clocks. Each of these may end the member's job. */
 
-void tutti_registry_take_report(tutti_registry *registry, tutti_member *member,
+/* May also dissolve the chair's circle. */
+void tutti_registry_take_report(tutti_registry *registry, tutti_chair *chair,
                                 const tutti_report *report);
 void tutti_registry_take_remark(tutti_registry *registry, tutti_member *member,
                                 const tutti_remark *remark);

@@ -6,14 +6,19 @@ enum { ABORT_DELIVERY_MS = 950 };
 
 tutti_status tutti_session_open(tutti_session *session, const char *config)
 {
-    session->service_bell = session->caller_bell = -1;
+    session->service_bell = session->failure_bell = session->mail.taken_bell = session->world.bell =
+        -1;
+    session->world.session = session;
+    pthread_mutex_init(&session->mail.lock, NULL);
     tutti_reserve_standard_streams();
     TUTTI_TRY(tutti_config_for_rank(config, &session->config));
     session->verbosity = tutti_config_verbosity(&session->config);
-    session->rank = tutti_config_int(&session->config, TUTTI_KEY_RANK, -1);
-    session->size = tutti_config_int(&session->config, TUTTI_KEY_WORLD_SIZE, -1);
+    session->world.rank = tutti_config_int(&session->config, TUTTI_KEY_RANK, -1);
+    session->world.size = tutti_config_int(&session->config, TUTTI_KEY_WORLD_SIZE, -1);
     TUTTI_TRY(tutti_bell_open(&session->service_bell));
-    return tutti_bell_open(&session->caller_bell);
+    TUTTI_TRY(tutti_bell_open(&session->failure_bell));
+    TUTTI_TRY(tutti_bell_open(&session->mail.taken_bell));
+    return tutti_bell_open(&session->world.bell);
 }
 
 void tutti_session_close(tutti_session *session)
@@ -25,7 +30,10 @@ void tutti_session_close(tutti_session *session)
     if (session->state)
         session->backend->destroy(session->state);
     tutti_close(&session->service_bell);
-    tutti_close(&session->caller_bell);
+    tutti_close(&session->failure_bell);
+    tutti_close(&session->mail.taken_bell);
+    tutti_close(&session->world.bell);
+    pthread_mutex_destroy(&session->mail.lock);
     tutti_config_free(&session->config);
 }
 
@@ -35,7 +43,7 @@ void tutti_session_fail(tutti_session *session, const tutti_cause *cause)
         return;
     session->cause = *cause;
     atomic_store(&session->failure, cause->status);
-    tutti_bell_ring(session->caller_bell);
+    tutti_bell_ring(session->failure_bell);
     tutti_bell_ring(session->service_bell);
 }
 
@@ -45,7 +53,15 @@ void tutti_session_enter_phase(tutti_session *session, tutti_phase phase)
     if (phase == TUTTI_PHASE_ENDED && atomic_exchange(&session->cause_taken, true))
         return;
     atomic_store(&session->phase, phase);
-    tutti_bell_ring(session->caller_bell);
+    tutti_bell_ring(session->world.bell);
+}
+
+tutti_group *tutti_session_find_group(tutti_session *session, uint64_t id)
+{
+    tutti_group *group = &session->world;
+    while (group && group->id != id)
+        group = group->watch.next;
+    return group;
 }
 
 bool tutti_session_is_cancelled(const void *session)
@@ -54,8 +70,8 @@ bool tutti_session_is_cancelled(const void *session)
     return tutti_session_failure(self) != TUTTI_OK || atomic_load(&self->abort_ready);
 }
 
-tutti_status tutti_session_await(tutti_session *session, bool (*ready)(const void *context),
-                                 const void *context)
+tutti_status tutti_session_await(tutti_session *session, int bell,
+                                 bool (*ready)(const void *context), const void *context)
 {
     for (;;) {
         /* Read first: what became ready before a failure still counts. */
@@ -64,10 +80,16 @@ tutti_status tutti_session_await(tutti_session *session, bool (*ready)(const voi
             return TUTTI_OK;
         if (failure != TUTTI_OK)
             return failure;
-        struct pollfd bell = {.fd = session->caller_bell, .events = POLLIN};
-        if (poll(&bell, 1, -1) > 0)
-            tutti_bell_silence(session->caller_bell);
+        struct pollfd bells[] = {{.fd = bell, .events = POLLIN},
+                                 {.fd = session->failure_bell, .events = POLLIN}};
+        if (poll(bells, TUTTI_COUNT_OF(bells), -1) > 0 && bells[0].revents)
+            tutti_bell_silence(bell);
     }
+}
+
+tutti_status tutti_session_await_failure(tutti_session *session)
+{
+    return tutti_session_await(session, -1, NULL, NULL);
 }
 
 static void *run_session_service(void *argument)
@@ -83,7 +105,7 @@ static void *run_session_service(void *argument)
     return NULL;
 }
 
-static void nudge_session_service(tutti_session *session)
+void tutti_session_nudge(tutti_session *session)
 {
     if (session->backend->nudge)
         session->backend->nudge(session->state);
@@ -103,7 +125,7 @@ static bool session_has_ended(const void *session)
 
 static bool session_mail_is_taken(const void *session)
 {
-    return !atomic_load(&((const tutti_session *)session)->mail_waiting);
+    return !atomic_load(&((const tutti_session *)session)->mail.waiting);
 }
 
 tutti_status tutti_session_join(tutti_session *session)
@@ -121,64 +143,91 @@ tutti_status tutti_session_join(tutti_session *session)
         atomic_store(&session->serving, false);
         tutti_session_fail(session, &cause);
     }
-    return tutti_session_await(session, session_is_running, session);
+    return tutti_group_await(&session->world, session_is_running, session);
 }
 
 tutti_status tutti_session_leave(tutti_session *session)
 {
     if (tutti_session_failure(session) == TUTTI_OK && !session_has_ended(session)) {
-        tutti_history_enter(&session->history, (tutti_signature){.kind = TUTTI_CALL_FINALIZE});
+        tutti_history_enter(&session->world.history,
+                            (tutti_signature){.kind = TUTTI_CALL_FINALIZE});
         if (session->service.started)
-            nudge_session_service(session);
+            tutti_session_nudge(session);
         else
             tutti_session_enter_phase(session, TUTTI_PHASE_ENDED);
     }
-    const tutti_status status = tutti_session_await(session, session_has_ended, session);
+    const tutti_status status = tutti_group_await(&session->world, session_has_ended, session);
     tutti_thread_join(&session->service);
     return status;
 }
 
-static void post_session_mail(tutti_session *session, tutti_remark_kind kind, tutti_status status,
-                              int peer, const char *text)
+static tutti_status send_session_mail(tutti_session *session, tutti_errand errand,
+                                      tutti_group *group, const tutti_remark *remark)
 {
-    session->mail = (tutti_remark){.kind = kind, .status = status, .peer = peer};
-    tutti_copy_line(session->mail.text, sizeof session->mail.text, text);
-    atomic_store(&session->mail_waiting, true);
-    nudge_session_service(session);
+    tutti_mail *mail = &session->mail;
+    pthread_mutex_lock(&mail->lock);
+    tutti_status status = tutti_session_failure(session);
+    if (status == TUTTI_OK) {
+        mail->errand = errand;
+        mail->group = group;
+        if (remark)
+            mail->remark = *remark;
+        atomic_store(&mail->waiting, true);
+        tutti_session_nudge(session);
+        status = tutti_session_await(session, mail->taken_bell, session_mail_is_taken, session);
+    }
+    pthread_mutex_unlock(&mail->lock);
+    return status;
+}
+
+tutti_status tutti_session_send_errand(tutti_session *session, tutti_errand errand,
+                                       tutti_group *group)
+{
+    return session->backend->serve ? send_session_mail(session, errand, group, NULL) : TUTTI_OK;
+}
+
+static tutti_status send_session_remark(tutti_session *session, tutti_remark remark,
+                                        const char *text)
+{
+    tutti_copy_line(remark.text, sizeof remark.text, text);
+    return send_session_mail(session, TUTTI_ERRAND_REMARK, NULL, &remark);
 }
 
 tutti_status tutti_session_print(tutti_session *session, const char *text)
 {
     TUTTI_TRY(tutti_session_failure(session));
-    if (!session->service.started) {
+    if (!session->backend->serve) {
         tutti_log_printed(session->verbosity, "rank 0", text);
         return TUTTI_OK;
     }
-    post_session_mail(session, TUTTI_REMARK_PRINT, TUTTI_OK, TUTTI_NO_RANK, text);
-    return tutti_session_await(session, session_mail_is_taken, session);
+    return send_session_remark(
+        session, (tutti_remark){.kind = TUTTI_REMARK_PRINT, .peer = TUTTI_NO_RANK}, text);
 }
 
 tutti_status tutti_session_raise(tutti_session *session, tutti_remark_kind kind,
                                  const tutti_cause *cause)
 {
     TUTTI_TRY(tutti_session_failure(session));
-    if (session->service.started)
-        post_session_mail(session, kind, cause->status, cause->culprit, cause->text);
+    if (session->backend->serve)
+        TUTTI_TRY(send_session_remark(
+            session, (tutti_remark){.kind = kind, .status = cause->status, .peer = cause->culprit},
+            cause->text));
     else
         tutti_session_fail(session, cause);
-    return tutti_session_await(session, NULL, NULL);
+    return tutti_session_await_failure(session);
 }
 
 tutti_status tutti_session_raise_fault(tutti_session *session, tutti_status status)
 {
-    const tutti_cause cause = tutti_make_cause(status, session->rank, "%s", tutti_last_error());
+    const tutti_cause cause =
+        tutti_make_cause(status, session->world.rank, "%s", tutti_last_error());
     return tutti_session_raise(session, TUTTI_REMARK_FAULT, &cause);
 }
 
 /* By hand, because snprintf is not safe in a signal handler. */
 void tutti_session_abort_cause(const tutti_session *session, tutti_cause *cause)
 {
-    const int rank = session->rank;
+    const int rank = session->world.rank;
     char *at = stpcpy(cause->text, rank < 0 ? "this rank" : "rank ");
     for (int place = 10000; rank >= 0 && place > 0; place /= 10)
         if (rank >= place || place == 1)

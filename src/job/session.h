@@ -1,15 +1,13 @@
 /* One rank's membership of one job: what the caller, the service thread and tutti_abort share.
  *
  * The server decides a job's first cause, so that all ranks report the same one. A caller that
- * meets trouble therefore only raises it, and waits for the verdict. No lock is used here, as
- * tutti_abort may interrupt the caller anywhere. */
+ * meets trouble therefore only raises it, and waits for the verdict. The service thread and
+ * tutti_abort take no lock here, as tutti_abort may interrupt a caller anywhere. */
 #ifndef TUTTI_JOB_SESSION_H
 #define TUTTI_JOB_SESSION_H
 
-#include "base/backend.h"
 #include "base/thread.h"
-#include "job/history.h"
-#include "job/messages.h"
+#include "job/group.h"
 
 typedef enum {
     TUTTI_PHASE_CREATED,
@@ -18,30 +16,43 @@ typedef enum {
     TUTTI_PHASE_ENDED /* cleanly; a failure leaves the phase as it was */
 } tutti_phase;
 
+typedef enum { TUTTI_ERRAND_REMARK, TUTTI_ERRAND_ENROL, TUTTI_ERRAND_WITHDRAW } tutti_errand;
+
+/* From a caller to the service thread. */
+typedef struct {
+    pthread_mutex_t lock; /* among callers, until their mail is taken */
+    atomic_bool waiting;
+    int taken_bell;
+    tutti_errand errand;
+    tutti_remark remark;
+    tutti_group *group;
+} tutti_mail;
+
 struct tutti_session {
     tutti_config config;
     tutti_verbosity verbosity;
     const tutti_backend *backend;
     void *state;
-    atomic_int rank, size; /* -1 until known */
     _Atomic tutti_phase phase;
 
     _Atomic tutti_status failure; /* set once, after `cause` */
     atomic_bool cause_taken;
     tutti_cause cause;
+    int failure_bell; /* never silenced */
 
     atomic_bool abort_taken, abort_ready;
     atomic_int aborts_under_way;
     char abort_reason[TUTTI_MESSAGE_BYTES / 2];
 
-    atomic_bool mail_waiting; /* from the caller to the service thread */
-    tutti_remark mail;
+    tutti_mail mail;
 
     tutti_thread service;
     atomic_bool serving;
-    int service_bell, caller_bell;
+    int service_bell;
 
-    tutti_history history;
+    atomic_int groups; /* that are split off and not freed */
+    _Atomic int64_t splits;
+    tutti_group world;
 };
 
 /* Takes a zeroed session, which tutti_session_close accepts whether or not this succeeds. */
@@ -53,16 +64,24 @@ static inline tutti_status tutti_session_failure(const tutti_session *session)
     return atomic_load_explicit(&session->failure, memory_order_acquire);
 }
 
-/* For the caller. Those that return the session's failure leave its text in session->cause. */
+/* For callers. Those that return the session's failure leave its text in session->cause. */
 
 TUTTI_MUST_USE tutti_status tutti_session_join(tutti_session *session);
 TUTTI_MUST_USE tutti_status tutti_session_leave(tutti_session *session);
 TUTTI_MUST_USE tutti_status tutti_session_print(tutti_session *session, const char *text);
 
-/* Sleeps until `ready`, which is checked whenever the caller's bell rings, or a failure. */
-TUTTI_MUST_USE tutti_status tutti_session_await(tutti_session *session,
+/* Makes the service thread look at the session now. */
+void tutti_session_nudge(tutti_session *session);
+/* Returns once the service thread has taken the group on, or let go of it. */
+TUTTI_MUST_USE tutti_status tutti_session_send_errand(tutti_session *session, tutti_errand errand,
+                                                      tutti_group *group);
+
+/* Sleeps until `ready`, which is checked whenever `bell` rings, or a failure. */
+TUTTI_MUST_USE tutti_status tutti_session_await(tutti_session *session, int bell,
                                                 bool (*ready)(const void *context),
                                                 const void *context);
+/* For a failure that is known to come. */
+TUTTI_MUST_USE tutti_status tutti_session_await_failure(tutti_session *session);
 
 /* Asks the server to end the job, and returns the failure that it settles on. */
 TUTTI_MUST_USE tutti_status tutti_session_raise(tutti_session *session, tutti_remark_kind kind,
@@ -79,6 +98,8 @@ void tutti_session_abort_cause(const tutti_session *session, tutti_cause *cause)
 /* For the service thread. */
 
 void tutti_session_enter_phase(tutti_session *session, tutti_phase phase);
+/* NULL unless the group is enrolled. */
+tutti_group *tutti_session_find_group(tutti_session *session, uint64_t id);
 /* True once the session has failed or is being aborted. Fits tutti_patience. */
 bool tutti_session_is_cancelled(const void *session);
 

@@ -36,7 +36,7 @@ tutti_phrase tutti_describe_call(const tutti_signature *signature)
 {
     const tutti_call_shape *shape = shape_of_signature(signature);
     const char *type = tutti_type_name(signature->type_and_op >> 4);
-    if (shape->send == TUTTI_HOLDS_NOTHING)
+    if (shape->send == TUTTI_HOLDS_NOTHING || signature->kind == TUTTI_CALL_SPLIT)
         return tutti_make_phrase("%s%s", shape->name,
                                  signature->kind == TUTTI_CALL_REFUSED ? "" : "()");
     if (signature->kind == TUTTI_CALL_ALLTOALLV)
@@ -55,13 +55,20 @@ tutti_phrase tutti_describe_call(const tutti_signature *signature)
     return call;
 }
 
+tutti_phrase tutti_describe_number(uint64_t number, const tutti_group_label *group)
+{
+    return tutti_make_phrase("#%" PRIu64 "%s%s", number, *group->text ? " in group " : "",
+                             group->text);
+}
+
 static bool skipped_the_call(const tutti_caller *caller)
 {
     return caller->signature.kind == TUTTI_CALL_REFUSED ||
            caller->signature.kind == TUTTI_CALL_FINALIZE;
 }
 
-tutti_cause tutti_calls_differ(uint64_t number, tutti_caller a, tutti_caller b)
+tutti_cause tutti_calls_differ(uint64_t number, const tutti_group_label *group, tutti_caller a,
+                               tutti_caller b)
 {
     const tutti_caller *low = a.rank < b.rank ? &a : &b;
     const tutti_caller *high = a.rank < b.rank ? &b : &a;
@@ -69,19 +76,21 @@ tutti_cause tutti_calls_differ(uint64_t number, tutti_caller a, tutti_caller b)
     if (skipped_the_call(&a) != skipped_the_call(&b))
         culprit = skipped_the_call(&a) ? a.rank : b.rank;
     return tutti_make_cause(TUTTI_ERR_MISMATCH, culprit,
-                            "call #%" PRIu64
-                            " differs: rank %d (%s) called %s, rank %d (%s) called %s",
-                            number, low->rank, low->name, tutti_describe_call(&low->signature).text,
-                            high->rank, high->name, tutti_describe_call(&high->signature).text);
+                            "call %s differs: rank %d (%s) called %s, rank %d (%s) called %s",
+                            tutti_describe_number(number, group).text, low->rank, low->name,
+                            tutti_describe_call(&low->signature).text, high->rank, high->name,
+                            tutti_describe_call(&high->signature).text);
 }
 
-tutti_cause tutti_counts_differ(uint64_t number, tutti_caller sender, uint64_t sent,
-                                tutti_caller receiver, uint64_t expected)
+tutti_cause tutti_counts_differ(uint64_t number, const tutti_group_label *group,
+                                tutti_caller sender, uint64_t sent, tutti_caller receiver,
+                                uint64_t expected)
 {
     return tutti_make_cause(
         TUTTI_ERR_MISMATCH, TUTTI_NO_RANK,
-        "call #%" PRIu64 " differs: rank %d (%s) called %s with send_counts[%d] = %" PRIu64
+        "call %s differs: rank %d (%s) called %s with send_counts[%d] = %" PRIu64
         ", rank %d (%s) with recv_counts[%d] = %" PRIu64,
-        number, sender.rank, sender.name, tutti_describe_call(&sender.signature).text,
-        receiver.rank, sent, receiver.rank, receiver.name, sender.rank, expected);
+        tutti_describe_number(number, group).text, sender.rank, sender.name,
+        tutti_describe_call(&sender.signature).text, receiver.rank_in_group, sent, receiver.rank,
+        receiver.name, sender.rank_in_group, expected);
 }

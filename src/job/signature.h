@@ -39,16 +39,27 @@ tutti_signature tutti_sign(const tutti_collective *call, int size);
 const char *tutti_call_name(const tutti_signature *signature);
 tutti_phrase tutti_describe_call(const tutti_signature *signature);
 
+/* A group's color after those of its ancestors, as in "1/0". Empty for the whole job. */
 typedef struct {
-    int rank;
+    char text[48];
+} tutti_group_label;
+
+/* "#17", or "#17 in group 1/0". */
+tutti_phrase tutti_describe_number(uint64_t number, const tutti_group_label *group);
+
+typedef struct {
+    int rank; /* in the job, as in every message */
+    int rank_in_group;
     const char *name;
     tutti_signature signature;
 } tutti_caller;
 
-tutti_cause tutti_calls_differ(uint64_t number, tutti_caller a, tutti_caller b);
+tutti_cause tutti_calls_differ(uint64_t number, const tutti_group_label *group, tutti_caller a,
+                               tutti_caller b);
 
 /* Two ranks agree on an alltoallv but for the count of one block. */
-tutti_cause tutti_counts_differ(uint64_t number, tutti_caller sender, uint64_t sent,
-                                tutti_caller receiver, uint64_t expected);
+tutti_cause tutti_counts_differ(uint64_t number, const tutti_group_label *group,
+                                tutti_caller sender, uint64_t sent, tutti_caller receiver,
+                                uint64_t expected);
 
 #endif

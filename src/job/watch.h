@@ -12,6 +12,7 @@ typedef struct {
     void *context;
     void (*send_report)(void *context, const tutti_report *report);
     void (*send_remark)(void *context, const tutti_remark *remark);
+    void (*send_enrolment)(void *context, const tutti_enrolment *enrolment);
     tutti_phrase server; /* as messages name it */
     int server_rank;     /* the rank whose process holds it, or TUTTI_NO_RANK */
 
@@ -21,11 +22,6 @@ typedef struct {
     tutti_clocks limits;
     bool admitted;
     int64_t heard_ms, interval_ms;
-
-    tutti_report reported, seen;
-    int64_t reported_ms, seen_ms;
-    uint64_t moves;
-    int64_t still_since_ms, next_notice_ms;
 
     bool abort_sent, fault_sent, awaiting_verdict;
     int64_t verdict_due_ms;
@@ -42,9 +38,12 @@ int64_t tutti_watch_attempt_deadline(const tutti_watch *watch, int64_t longest_m
 
 /* The server gave us a seat, or started the job, and states its own clocks. */
 void tutti_watch_accept_terms(tutti_watch *watch, int64_t peer_timeout_ms, int64_t timeout_ms);
-void tutti_watch_begin_job(tutti_watch *watch, int rank, int size);
+/* Once the session's `world` has its rank and size. */
+void tutti_watch_begin_job(tutti_watch *watch);
 void tutti_watch_hear(tutti_watch *watch);
+/* On the job, and on each of its groups. */
 void tutti_watch_report_now(tutti_watch *watch);
+void tutti_watch_end_group(tutti_watch *watch, uint64_t id);
 void tutti_watch_take_verdict(tutti_watch *watch, const tutti_cause *verdict);
 void tutti_watch_lose_server(tutti_watch *watch, const char *how);
 /* A failure of the service thread's own, whose message is this thread's last error. */

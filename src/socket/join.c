@@ -10,13 +10,13 @@ enum { DIAL_MS = 5000, OCCUPANT_ANSWER_MS = 900, FIRST_PAUSE_MS = 5, LONGEST_PAU
 static void fail_joining(tutti_socket_rank *self, tutti_status status)
 {
     const tutti_cause cause = tutti_make_cause(status, TUTTI_NO_RANK, "%s", tutti_last_error());
-    tutti_session_fail(self->mesh.session,
+    tutti_session_fail(self->watch.session,
                        self->port_taken.status != TUTTI_OK ? &self->port_taken : &cause);
 }
 
 static tutti_status ask_for_seat(tutti_socket_rank *self, const char *near)
 {
-    const tutti_session *session = self->mesh.session;
+    const tutti_session *session = self->watch.session;
     const tutti_config *config = &session->config;
     tutti_frame frame = {.type = TUTTI_FRAME_JOIN};
     tutti_claim *claim = &frame.join.claim;
@@ -31,7 +31,7 @@ static tutti_status ask_for_seat(tutti_socket_rank *self, const char *near)
         tutti_append(claim->task, sizeof claim->task, "%s", config->text[TUTTI_KEY_DMLC_TASK_ID]);
     gethostname(claim->name, sizeof claim->name - 1);
     claim->pid = (uint32_t)getpid();
-    claim->rank = session->rank;
+    claim->rank = session->world.rank;
     claim->world_size = tutti_config_int(config, TUTTI_KEY_WORLD_SIZE, 0);
     claim->peer_timeout_ms = self->watch.limits.peer_timeout_ms;
     tutti_channel_greet(&self->channel, TUTTI_ROLE_RANK);
@@ -43,7 +43,7 @@ static tutti_status ask_for_seat(tutti_socket_rank *self, const char *near)
 static tutti_status start_own_tracker(tutti_socket_rank *self)
 {
     const tutti_status status =
-        tutti_tracker_embed(&self->mesh.session->config, &self->tracker, &self->channel.fd);
+        tutti_tracker_embed(&self->watch.session->config, &self->tracker, &self->channel.fd);
     if (status == TUTTI_ERR_NETWORK && errno == EADDRINUSE) {
         const char *torch_port = getenv("MASTER_PORT");
         const bool torch =
@@ -57,7 +57,7 @@ static tutti_status start_own_tracker(tutti_socket_rank *self)
         return TUTTI_OK;
     }
     TUTTI_TRY(status);
-    self->mesh.tracker_host = tutti_make_phrase("%s", self->address.host);
+    self->world.mesh.tracker_host = tutti_make_phrase("%s", self->address.host);
     TUTTI_TRY(ask_for_seat(self, ""));
     return tutti_tracker_launch(self->tracker);
 }
@@ -65,7 +65,7 @@ static tutti_status start_own_tracker(tutti_socket_rank *self)
 /* False, with the obstacle as the last error, if it is worth trying again. */
 static bool dial_tracker(tutti_socket_rank *self)
 {
-    tutti_session *session = self->mesh.session;
+    tutti_session *session = self->watch.session;
     const tutti_patience patience = {
         tutti_watch_attempt_deadline(
             &self->watch, self->port_taken.status != TUTTI_OK ? OCCUPANT_ANSWER_MS : DIAL_MS),
@@ -81,9 +81,9 @@ static bool dial_tracker(tutti_socket_rank *self)
     if (status == TUTTI_OK) {
         /* On the tracker's host, others reach this rank wherever they reach the tracker. */
         const tutti_phrase own_host = tutti_address_host(&near);
-        self->mesh.tracker_host = tutti_address_host(&far);
+        self->world.mesh.tracker_host = tutti_address_host(&far);
         const bool beside_tracker = tutti_address_is_loopback(&near) ||
-                                    !strcmp(own_host.text, self->mesh.tracker_host.text);
+                                    !strcmp(own_host.text, self->world.mesh.tracker_host.text);
         status = ask_for_seat(self, beside_tracker ? "" : own_host.text);
     }
     if (status != TUTTI_OK)
@@ -98,7 +98,7 @@ static tutti_status check_tracker_preamble(const tutti_socket_rank *self, tutti_
     if (!tutti_preamble_has_role(&preamble, TUTTI_ROLE_TRACKER))
         return TUTTI_FAIL(TUTTI_ERR_NETWORK,
                           "what listens at %s is not a tutti tracker; check address and backend",
-                          self->mesh.session->config.text[TUTTI_KEY_ADDRESS]);
+                          self->watch.session->config.text[TUTTI_KEY_ADDRESS]);
     if (preamble.version != TUTTI_WIRE_VERSION)
         return TUTTI_FAIL(
             TUTTI_ERR_UNSUPPORTED,
@@ -118,7 +118,7 @@ static void take_first_frame(tutti_socket_rank *self, uint32_t type, tutti_reade
     if (self->port_taken.status != TUTTI_OK)
         fail_joining(self, TUTTI_ERR_NETWORK);
     else if (refused)
-        tutti_session_fail(self->mesh.session, &frame.cause);
+        tutti_session_fail(self->watch.session, &frame.cause);
     else if (sound && type == TUTTI_FRAME_ADMIT)
         tutti_watch_accept_terms(&self->watch, frame.clocks.peer_timeout_ms,
                                  frame.clocks.timeout_ms);
@@ -161,8 +161,8 @@ static void await_admission(tutti_socket_rank *self)
 
 bool tutti_join_tracker(tutti_socket_rank *self)
 {
-    tutti_session *session = self->mesh.session;
-    if (session->rank == 0 && self->watch.server_rank == 0) {
+    tutti_session *session = self->watch.session;
+    if (session->world.rank == 0 && self->watch.server_rank == 0) {
         const tutti_status status = start_own_tracker(self);
         if (status != TUTTI_OK) {
             fail_joining(self, status);

@@ -7,10 +7,15 @@
 #include "socket/links/door.h"
 #include "socket/tracker/tracker.h"
 
+/* A group's state. The door knows it as a mesh. */
 typedef struct {
-    /* The service thread fills these two before the job starts. Then they are the caller's. */
     tutti_mesh mesh;
     tutti_team team;
+} tutti_socket_group;
+
+typedef struct {
+    /* The service thread fills this before the job starts. Then it is the caller's. */
+    tutti_socket_group world;
 
     tutti_watch watch;
     tutti_endpoint address; /* of the tracker */

@@ -124,6 +124,31 @@ tutti_status tutti_roster_read(tutti_reader body, tutti_roster *roster)
     return body.bad ? TUTTI_FAIL(TUTTI_ERR_PEER, "the tracker sent a malformed roster") : TUTTI_OK;
 }
 
+tutti_status tutti_roster_select(const tutti_roster *job, const tutti_group *group,
+                                 tutti_roster *roster)
+{
+    const size_t size = (size_t)group->size;
+    int *site_plus_one = calloc((size_t)job->site_count, sizeof(int)); /* by the job's sites */
+    *roster = (tutti_roster){.nonce = job->nonce + group->id,
+                             .peer_timeout_ms = job->peer_timeout_ms,
+                             .size = group->size,
+                             .sites = calloc(size, sizeof(tutti_site)),
+                             .seats = calloc(size, sizeof(tutti_seat))};
+    const bool has_room = site_plus_one && roster->sites && roster->seats;
+    for (int rank = 0; has_room && rank < roster->size; rank++) {
+        const tutti_seat seat = job->seats[group->job_ranks[rank]];
+        if (site_plus_one[seat.site] == 0) {
+            roster->sites[roster->site_count] = job->sites[seat.site];
+            roster->sites[roster->site_count].ranks = 0;
+            site_plus_one[seat.site] = ++roster->site_count;
+        }
+        roster->seats[rank] = (tutti_seat){(uint16_t)(site_plus_one[seat.site] - 1), seat.port};
+        roster->sites[roster->seats[rank].site].ranks++;
+    }
+    free(site_plus_one);
+    return has_room ? TUTTI_OK : TUTTI_OUT_OF_MEMORY();
+}
+
 void tutti_roster_free(tutti_roster *roster)
 {
     free(roster->sites);

@@ -2,6 +2,7 @@
 #ifndef TUTTI_SOCKET_ROSTER_H
 #define TUTTI_SOCKET_ROSTER_H
 
+#include "job/group.h"
 #include "socket/channel.h"
 
 enum { TUTTI_MOST_ROSTER_BYTES = 34 << 20 }; /* 65,536 hosts with the longest names */
@@ -40,6 +41,9 @@ TUTTI_MUST_USE tutti_status tutti_roster_write(tutti_roster_entry *entries, int 
 
 /* Takes a zeroed roster, which the caller frees whether or not this succeeds. */
 TUTTI_MUST_USE tutti_status tutti_roster_read(tutti_reader body, tutti_roster *roster);
+/* The same for a group's part of the job's roster, whose texts it borrows. */
+TUTTI_MUST_USE tutti_status tutti_roster_select(const tutti_roster *job, const tutti_group *group,
+                                                tutti_roster *roster);
 void tutti_roster_free(tutti_roster *roster);
 
 static inline const tutti_site *tutti_site_of(const tutti_roster *roster, int rank)

@@ -59,6 +59,11 @@ static void code_status(wire_codec codec, tutti_status *status)
     *status = value == TUTTI_OK ? TUTTI_OK : tutti_status_from_peer(value);
 }
 
+static void code_group(wire_codec codec, uint64_t *group)
+{
+    *group = code_number(codec, 8, UINT64_MAX, *group);
+}
+
 static void code_join(wire_codec codec, tutti_join *join)
 {
     code_text(codec, join->token, sizeof join->token);
@@ -83,6 +88,15 @@ static void code_remark(wire_codec codec, tutti_remark *remark)
     code_rank(codec, &remark->peer);
     code_duration(codec, &remark->waited_ms);
     code_text(codec, remark->text, sizeof remark->text);
+    code_group(codec, &remark->group);
+}
+
+static void code_enrolment(wire_codec codec, tutti_enrolment *enrolment)
+{
+    code_group(codec, &enrolment->group);
+    code_int(codec, &enrolment->rank, TUTTI_MOST_RANKS - 1);
+    code_int(codec, &enrolment->size, TUTTI_MOST_RANKS);
+    code_text(codec, enrolment->label.text, sizeof enrolment->label.text);
 }
 
 static void code_recall(wire_codec codec, tutti_recall *recall)
@@ -91,6 +105,7 @@ static void code_recall(wire_codec codec, tutti_recall *recall)
     code_int(codec, &recall->depth, TUTTI_HISTORY_CALLS);
     code_int(codec, &recall->count, recall->depth);
     code_bytes(codec, recall->calls, (size_t)recall->count * sizeof recall->calls[0]);
+    code_group(codec, &recall->group);
 }
 
 static void code_frame_body(wire_codec codec, tutti_frame *frame)
@@ -102,6 +117,13 @@ static void code_frame_body(wire_codec codec, tutti_frame *frame)
     case TUTTI_FRAME_REPORT:
         code_bytes(codec, &frame->report.last, sizeof frame->report.last);
         code_flag(codec, &frame->report.finished);
+        code_group(codec, &frame->report.group);
+        break;
+    case TUTTI_FRAME_ENROL:
+        code_enrolment(codec, &frame->enrolment);
+        break;
+    case TUTTI_FRAME_GROUP_END:
+        code_group(codec, &frame->group);
         break;
     case TUTTI_FRAME_REMARK:
         code_remark(codec, &frame->remark);

@@ -41,6 +41,7 @@ typedef enum {
     TUTTI_FRAME_REPORT = 2,
     TUTTI_FRAME_REMARK = 3,
     TUTTI_FRAME_HISTORY = 4,
+    TUTTI_FRAME_ENROL = 5,
     /* To a rank. */
     TUTTI_FRAME_ADMIT = 16,
     TUTTI_FRAME_START = 17,
@@ -49,7 +50,8 @@ typedef enum {
     TUTTI_FRAME_PING = 20,
     TUTTI_FRAME_NOTICE = 21,
     TUTTI_FRAME_RECALL = 22,
-    TUTTI_FRAME_VERDICT = 23
+    TUTTI_FRAME_VERDICT = 23,
+    TUTTI_FRAME_GROUP_END = 24
 } tutti_frame_type;
 
 /* Where a rank is, and what its host offers. */
@@ -71,6 +73,7 @@ typedef struct {
     uint64_t number;
     int depth, count;
     tutti_call_record calls[TUTTI_HISTORY_CALLS];
+    uint64_t group;
 } tutti_recall;
 
 typedef struct {
@@ -79,6 +82,8 @@ typedef struct {
         tutti_join join;
         tutti_report report;
         tutti_remark remark;
+        tutti_enrolment enrolment;
+        uint64_t group;      /* GROUP_END */
         tutti_recall recall; /* RECALL and HISTORY */
         tutti_clocks clocks; /* ADMIT */
         int rank;            /* START */

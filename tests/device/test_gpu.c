@@ -120,7 +120,7 @@ static tutti_status outgrow_the_pinned_memory(tutti_comm *comm, const test_job *
     for (size_t i = 0; i < TUTTI_COUNT_OF(calls); i++) {
         /* Blocks of an odd number of halves put the ends of lines inside the links' words. */
         const size_t count = 3 * (size_t)MIB / (calls[i].in_blocks ? (size_t)job->size : 1) | 1;
-        const trial plan = {calls[i].kind, TUTTI_F16, TUTTI_AVG, 2, count, i % 2, i};
+        const trial plan = {calls[i].kind, TUTTI_F16, TUTTI_AVG, 2, count, i % 2, i, false};
         if (job->medium != OVER_FEDERATED)
             force_algorithm(comm, calls[i].algorithm);
         TUTTI_TRY(run_twins(comm, plan, tutti_rank(comm) != 1, tutti_rank(comm) != 1));

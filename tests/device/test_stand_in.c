@@ -106,7 +106,7 @@ END_TEST
 static tutti_status reduce_a_lot(tutti_comm *comm, const test_job *job)
 {
     (void)job;
-    stand_in()->moves = &comm->session.history.moves;
+    stand_in()->moves = &comm->group->history.moves;
     return tutti_allreduce(comm, device_allocate(LARGE_BYTES), device_allocate(LARGE_BYTES),
                            LARGE_BYTES / 4, TUTTI_I32, TUTTI_SUM);
 }

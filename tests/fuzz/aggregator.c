@@ -10,11 +10,17 @@
 enum { PARTIES = 3, MOST_COUNT = 255 * 200 };
 
 typedef struct {
+    tutti_collective call;
+    size_t starts[PARTIES + 1];
+} fuzzed_call;
+
+typedef struct {
     tutti_delegate *delegate;
     tutti_session session;
     tutti_party *party;
-    tutti_collective call;
-    size_t starts[PARTIES + 1];
+    tutti_group group;
+    int job_ranks[PARTIES];
+    fuzzed_call calls[2]; /* in the job, and in the group */
 } fuzzed_party;
 
 /* A delegate's stream is its party here. */
@@ -32,6 +38,8 @@ static void cut_off(fuzzed_party *self)
 static void leave(fuzzed_party *self)
 {
     cut_off(self);
+    tutti_flight_close(&self->group);
+    memset(&self->group, 0, sizeof self->group);
     if (self->party)
         tutti_party_backend.destroy(self->party);
     self->party = NULL;
@@ -64,7 +72,8 @@ static void arrive(fuzzed_party *self, tutti_forum *forum, tutti_reader *input)
     leave(self);
     memset(&self->session, 0, sizeof self->session);
     tutti_config *config = &self->session.config;
-    self->session.service_bell = self->session.caller_bell = -1;
+    self->session.service_bell = self->session.failure_bell = self->session.world.bell = -1;
+    self->session.world.session = &self->session;
     config->text[TUTTI_KEY_JOB] = config->text[TUTTI_KEY_ADDRESS] = job;
     config->text[TUTTI_KEY_RANK] = set;
     config->text[TUTTI_KEY_PROXY] = off;
@@ -76,18 +85,52 @@ static void arrive(fuzzed_party *self, tutti_forum *forum, tutti_reader *input)
     config->text[TUTTI_KEY_MIN_PARTIES] = config->number[TUTTI_KEY_MIN_PARTIES] ? set : NULL;
     void *party = NULL;
     fuzz_require(tutti_party_backend.create(&self->session, &party) == TUTTI_OK);
-    self->party = party;
+    self->session.state = self->party = party;
     dial(self, forum);
+}
+
+/* Of the first two ranks, the other way round. */
+static bool open_group(fuzzed_party *self)
+{
+    tutti_group *group = &self->group;
+    const int rank = self->session.world.rank;
+    if (group->state || rank > 1)
+        return group->state != NULL;
+    *group = (tutti_group){.session = &self->session,
+                           .id = tutti_group_id(1, 0),
+                           .rank = 1 - rank,
+                           .size = 2,
+                           .job_ranks = self->job_ranks,
+                           .bell = -1};
+    self->job_ranks[0] = 1;
+    fuzz_require(tutti_flight_open(group) == TUTTI_OK);
+    self->session.world.watch.next = group;
+    tutti_party_send_enrolment(
+        self->party,
+        &(tutti_enrolment){.group = group->id, .size = 2, .job_ranks = group->job_ranks});
+    return true;
+}
+
+static bool is_in_flight(const fuzzed_party *self, const tutti_group *group)
+{
+    const tutti_flight *flight = self->party->flights;
+    while (flight && flight != group->state)
+        flight = flight->next;
+    return flight != NULL;
 }
 
 /* From the same bytes, parties draw the same call. */
 static void enter_call(fuzzed_party *self, tutti_reader input)
 {
     static _Alignas(8) uint8_t buffers[2][PARTIES * MOST_COUNT * TUTTI_WIDEST_ELEMENT];
-    const int size = self->session.size;
-    if (self->session.phase != TUTTI_PHASE_RUNNING || size > PARTIES || self->party->flight.call)
+    const bool in_group = fuzz_choice(&input, 4) == 3;
+    tutti_group *group = in_group ? &self->group : &self->session.world;
+    if (self->session.phase != TUTTI_PHASE_RUNNING || (in_group && !open_group(self)) ||
+        group->size > PARTIES || is_in_flight(self, group))
         return;
-    tutti_collective *call = &self->call;
+    const int size = group->size;
+    tutti_collective *call = &self->calls[in_group].call;
+    size_t *starts = self->calls[in_group].starts;
     size_t counts[PARTIES];
     *call = (tutti_collective){.send = buffers[0], .recv = buffers[1]};
     call->kind = (tutti_call_kind)(1 + fuzz_choice(&input, TUTTI_CALL_FINALIZE));
@@ -96,15 +139,15 @@ static void enter_call(fuzzed_party *self, tutti_reader input)
     const size_t scale = fuzz_choice(&input, 8) == 7 ? MOST_COUNT / 255 : 1;
     for (int rank = 0; rank < PARTIES; rank++)
         counts[rank] = fuzz_choice(&input, 256) * scale;
-    tutti_lay_out(counts, size, tutti_type_bytes(call->type), self->starts);
-    call->blocks = tutti_call_shapes[call->kind].varies ? (tutti_layout){.starts = self->starts}
-                                                        : (tutti_layout){.nbytes = self->starts[1]};
+    tutti_lay_out(counts, size, tutti_type_bytes(call->type), starts);
+    call->blocks = tutti_call_shapes[call->kind].varies ? (tutti_layout){.starts = starts}
+                                                        : (tutti_layout){.nbytes = starts[1]};
     call->recv_blocks = call->blocks;
-    tutti_history_enter(&self->session.history, tutti_sign(call, size));
+    tutti_history_enter(&group->history, tutti_sign(call, size));
     if (call->kind >= TUTTI_CALL_REFUSED)
         tutti_watch_report_now(&self->party->watch);
     else
-        tutti_party_begin_flight(self->party, call);
+        tutti_party_begin_flight(self->party, group->state, call);
 }
 
 /* One message each way. An index within the first packet may pick a byte to spoil. */

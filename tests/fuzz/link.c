@@ -14,6 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes)
     static _Alignas(128) uint8_t segment[4 * RING_BYTES];
     static _Alignas(64) uint8_t landing[TUTTI_CHUNK_BYTES];
     const tutti_mesh mesh = {.session = &session,
+                             .group = &session.world,
                              .landing = landing,
                              .kernel = tutti_best_kernels()->combine[TUTTI_U8][TUTTI_SUM]};
     tutti_reader input = {.at = data, .left = nbytes};

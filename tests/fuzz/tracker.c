@@ -8,9 +8,16 @@
 
 enum { CALLERS = 4 };
 
+static uint64_t fuzz_group(tutti_reader *input)
+{
+    const unsigned choice = fuzz_choice(input, 8);
+    return choice < 4 ? TUTTI_WHOLE_JOB : tutti_group_id((int)choice - 4, 0);
+}
+
 static void send_plausible_frame(tutti_channel *caller, tutti_reader *input)
 {
-    tutti_frame frame = {.type = (tutti_frame_type)(TUTTI_FRAME_JOIN + fuzz_choice(input, 4))};
+    tutti_frame frame = {.type = (tutti_frame_type)(TUTTI_FRAME_JOIN + fuzz_choice(input, 5))};
+    const uint64_t group = fuzz_group(input);
     const uint64_t number = fuzz_choice(input, 4);
     const tutti_call_record call = {
         number, fuzz_choice(input, 2), {.kind = (uint8_t)fuzz_choice(input, 20)}};
@@ -19,13 +26,17 @@ static void send_plausible_frame(tutti_channel *caller, tutti_reader *input)
                                          .rank = (int)number - 1,
                                          .world_size = call.signature.kind % 4};
     else if (frame.type == TUTTI_FRAME_REPORT)
-        frame.report = (tutti_report){call, fuzz_choice(input, 2)};
+        frame.report = (tutti_report){call, fuzz_choice(input, 2), group};
+    else if (frame.type == TUTTI_FRAME_ENROL)
+        frame.enrolment =
+            (tutti_enrolment){.group = group, .rank = (int)number, .size = call.signature.kind % 4};
     else if (frame.type == TUTTI_FRAME_REMARK)
         frame.remark = (tutti_remark){.kind = (tutti_remark_kind)(call.signature.kind % 10),
-                                      .peer = (int)number - 1};
+                                      .peer = (int)number - 1,
+                                      .group = group};
     else
         frame.recall = (tutti_recall){
-            number, 1 + (int)fuzz_choice(input, 2), (int)fuzz_choice(input, 2), {call}};
+            number, 1 + (int)fuzz_choice(input, 2), (int)fuzz_choice(input, 2), {call}, group};
     tutti_channel_send(caller, &frame);
 }
 

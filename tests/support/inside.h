@@ -8,7 +8,7 @@
 
 static inline tutti_team *team_of(tutti_comm *comm)
 {
-    return &((tutti_socket_rank *)comm->session.state)->team;
+    return &((tutti_socket_group *)comm->group->state)->team;
 }
 
 static inline void force_algorithm(tutti_comm *comm, tutti_algorithm algorithm)

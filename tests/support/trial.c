@@ -5,13 +5,18 @@
 /* Inputs repeat after a prime number of elements, which keeps the reference cheap. */
 enum { PERIOD = 251, GUARD_BYTES = 64, GUARD = 0xa5, COMBINED = -1 };
 
-typedef struct {
+struct trial_state {
     trial plan;
     int rank, size;
     size_t width;
     size_t counts[MOST_TEST_RANKS], recv_counts[MOST_TEST_RANKS];
     uint8_t *send, *recv;
-} trial_state;
+    size_t sent, received; /* elements */
+    uint8_t *memory, *send_room, *recv_room;
+    bool in_place;
+    tutti_status status;
+    tutti_request *request;
+};
 
 static size_t block_count(const trial_state *state, int from, int to)
 {
@@ -127,6 +132,26 @@ static tutti_status make_the_call(tutti_comm *comm, const trial_state *state)
     }
 }
 
+static tutti_status start_the_request(tutti_comm *comm, trial_state *state)
+{
+    const trial *plan = &state->plan;
+    tutti_request **request = &state->request;
+    switch (plan->kind) {
+    case TUTTI_CALL_ALLREDUCE:
+        return tutti_iallreduce(comm, state->send, state->recv, plan->count, plan->type, plan->op,
+                                request);
+    case TUTTI_CALL_REDUCE_SCATTER:
+        return tutti_ireduce_scatter(comm, state->send, state->recv, plan->count, plan->type,
+                                     plan->op, request);
+    case TUTTI_CALL_ALLGATHER:
+        return tutti_iallgather(comm, state->send, state->recv, plan->count, plan->type, request);
+    case TUTTI_CALL_BROADCAST:
+        return tutti_ibroadcast(comm, state->recv, plan->count, plan->type, plan->root, request);
+    default:
+        return make_the_call(comm, state);
+    }
+}
+
 static size_t buffer_count(const trial_state *state, tutti_extent extent, bool only_at_root,
                            const size_t *counts)
 {
@@ -145,51 +170,83 @@ static void expect_guard(const uint8_t *guard)
         REQUIRE(guard[i] == GUARD, "a call wrote outside its buffer");
 }
 
+/* Buffers have their type's alignment and no more, and are NULL where empty. */
+static void lay_out_buffers(trial_state *state)
+{
+    const trial *plan = &state->plan;
+    const tutti_call_shape *shape = &tutti_call_shapes[plan->kind];
+    const size_t sent = state->sent =
+        buffer_count(state, shape->send, shape->only_root_sends, state->counts);
+    const size_t received = state->received =
+        buffer_count(state, shape->recv, shape->only_root_receives, state->recv_counts);
+    const size_t nbytes = (sent + received + 1) * state->width + 3 * (size_t)GUARD_BYTES;
+    state->memory = malloc(nbytes);
+    REQUIRE(state->memory, "out of memory");
+    memset(state->memory, GUARD, nbytes);
+    state->send_room = state->memory + GUARD_BYTES + state->width;
+    state->recv_room = state->send_room + sent * state->width + GUARD_BYTES;
+    const size_t own_start = count_before(state, 0, state->rank) * state->width;
+    state->in_place = (plan->in_place || plan->kind == TUTTI_CALL_BROADCAST) && sent > 0 &&
+                      received > 0 && plan->kind != TUTTI_CALL_ALLTOALL &&
+                      plan->kind != TUTTI_CALL_ALLTOALLV;
+    state->send = sent > 0 ? state->send_room : NULL;
+    state->recv = received > 0 ? state->recv_room : NULL;
+    if (state->in_place && shape->send == TUTTI_HOLDS_ALL_BLOCKS)
+        state->recv = state->send_room + own_start;
+    else if (state->in_place)
+        state->send = state->recv_room + (shape->recv == TUTTI_HOLDS_ALL_BLOCKS ? own_start : 0);
+}
+
+static void open_trial(tutti_comm *comm, trial plan, trial_state *state)
+{
+    *state = (trial_state){.plan = plan,
+                           .rank = tutti_rank(comm),
+                           .size = tutti_world_size(comm),
+                           .width = width_of(plan.type)};
+    for (int other = 0; other < state->size; other++) {
+        state->counts[other] = block_count(state, state->rank, other);
+        state->recv_counts[other] = plan.kind == TUTTI_CALL_ALLTOALLV
+                                        ? block_count(state, other, state->rank)
+                                        : state->counts[other];
+    }
+    lay_out_buffers(state);
+    fill_with_input(state, state->send, state->sent);
+    state->status = plan.as_request ? start_the_request(comm, state) : make_the_call(comm, state);
+}
+
+static tutti_status close_trial(const trial_state *state)
+{
+    const tutti_status status = state->request ? tutti_wait(state->request) : state->status;
+    if (status == TUTTI_OK && state->received > 0)
+        expect_result(state);
+    if (!state->in_place)
+        expect_elements(state, state->send, state->rank, 0, state->sent);
+    expect_guard(state->send_room - GUARD_BYTES);
+    expect_guard(state->recv_room - GUARD_BYTES);
+    expect_guard(state->recv_room + state->received * state->width);
+    free(state->memory);
+    return status;
+}
+
 tutti_status run_trial(tutti_comm *comm, trial plan)
 {
-    const tutti_call_shape *shape = &tutti_call_shapes[plan.kind];
-    trial_state state = {.plan = plan,
-                         .rank = tutti_rank(comm),
-                         .size = tutti_world_size(comm),
-                         .width = width_of(plan.type)};
-    for (int other = 0; other < state.size; other++) {
-        state.counts[other] = block_count(&state, state.rank, other);
-        state.recv_counts[other] = plan.kind == TUTTI_CALL_ALLTOALLV
-                                       ? block_count(&state, other, state.rank)
-                                       : state.counts[other];
-    }
-    const size_t sent = buffer_count(&state, shape->send, shape->only_root_sends, state.counts);
-    const size_t received =
-        buffer_count(&state, shape->recv, shape->only_root_receives, state.recv_counts);
+    trial_state state;
+    open_trial(comm, plan, &state);
+    return close_trial(&state);
+}
 
-    /* Buffers have their type's alignment and no more, and are NULL where empty. */
-    const size_t nbytes = (sent + received + 1) * state.width + 3 * (size_t)GUARD_BYTES;
-    uint8_t *memory = malloc(nbytes);
-    REQUIRE(memory, "out of memory");
-    memset(memory, GUARD, nbytes);
-    uint8_t *const send_room = memory + GUARD_BYTES + state.width;
-    uint8_t *const recv_room = send_room + sent * state.width + GUARD_BYTES;
-    const size_t own_start = count_before(&state, 0, state.rank) * state.width;
-    const bool in_place = (plan.in_place || plan.kind == TUTTI_CALL_BROADCAST) && sent > 0 &&
-                          received > 0 && plan.kind != TUTTI_CALL_ALLTOALL &&
-                          plan.kind != TUTTI_CALL_ALLTOALLV;
-    state.send = sent > 0 ? send_room : NULL;
-    state.recv = received > 0 ? recv_room : NULL;
-    if (in_place && shape->send == TUTTI_HOLDS_ALL_BLOCKS)
-        state.recv = send_room + own_start;
-    else if (in_place)
-        state.send = recv_room + (shape->recv == TUTTI_HOLDS_ALL_BLOCKS ? own_start : 0);
-    fill_with_input(&state, state.send, sent);
+trial_state *begin_trial(tutti_comm *comm, trial plan)
+{
+    trial_state *state = malloc(sizeof *state);
+    REQUIRE(state, "out of memory");
+    open_trial(comm, plan, state);
+    return state;
+}
 
-    const tutti_status status = make_the_call(comm, &state);
-    if (status == TUTTI_OK && received > 0)
-        expect_result(&state);
-    if (!in_place)
-        expect_elements(&state, state.send, state.rank, 0, sent);
-    expect_guard(send_room - GUARD_BYTES);
-    expect_guard(recv_room - GUARD_BYTES);
-    expect_guard(recv_room + received * state.width);
-    free(memory);
+tutti_status finish_trial(trial_state *state)
+{
+    const tutti_status status = close_trial(state);
+    free(state);
     return status;
 }
 
@@ -197,7 +254,7 @@ trial random_trial(uint64_t *state, int size, size_t most_bytes)
 {
     static const tutti_op integer_ops[] = {TUTTI_SUM,  TUTTI_PROD, TUTTI_MIN, TUTTI_MAX,
                                            TUTTI_BAND, TUTTI_BOR,  TUTTI_BXOR};
-    trial plan;
+    trial plan = {0};
     plan.kind = (tutti_call_kind)(1 + random_below(state, TUTTI_CALL_BARRIER));
     plan.type = (tutti_type)random_below(state, TUTTI_F64 + 1);
     plan.op = plan.type >= TUTTI_F16 ? (tutti_op)random_below(state, TUTTI_AVG + 1)

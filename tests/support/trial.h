@@ -14,13 +14,22 @@ typedef struct {
     size_t count; /* in the calls that take counts, they vary from 0 to this */
     bool in_place;
     uint64_t seed;
+    bool as_request; /* where the kind has such a form */
 } trial;
 
 /* Returns a failure of the job. A wrong result, a changed input or a stray write ends the process.
  */
 tutti_status run_trial(tutti_comm *comm, trial plan);
 
+/* The same in halves, between which a request is pending. */
+typedef struct trial_state trial_state;
+trial_state *begin_trial(tutti_comm *comm, trial plan);
+tutti_status finish_trial(trial_state *state);
+
 /* Every rank that starts from the same state draws the same. */
 trial random_trial(uint64_t *state, int size, size_t most_bytes);
+
+/* One random step: a call, several requests at once, or a split with such steps in each group. */
+tutti_status run_random_step(tutti_comm *comm, uint64_t *state, size_t most_bytes);
 
 #endif

@@ -40,6 +40,7 @@ static const tutti_algorithm candidates[TUTTI_CALL_KINDS][2] = {
     [TUTTI_CALL_BROADCAST] = {TUTTI_BROADCAST_BINOMIAL, TUTTI_BROADCAST_CHAIN},
     [TUTTI_CALL_ALLGATHER] = {TUTTI_ALLGATHER_DOUBLING, TUTTI_ALLGATHER_RING},
     [TUTTI_CALL_ALLGATHERV] = {TUTTI_ALLGATHER_DOUBLING, TUTTI_ALLGATHER_RING},
+    [TUTTI_CALL_SPLIT] = {TUTTI_ALLGATHER_DOUBLING, TUTTI_ALLGATHER_RING},
     [TUTTI_CALL_GATHER] = {TUTTI_GATHER_BINOMIAL, TUTTI_GATHER_BINOMIAL},
     [TUTTI_CALL_GATHERV] = {TUTTI_GATHER_BINOMIAL, TUTTI_GATHER_BINOMIAL},
     [TUTTI_CALL_SCATTER] = {TUTTI_SCATTER_BINOMIAL, TUTTI_SCATTER_BINOMIAL},
@@ -114,7 +115,7 @@ tutti_algorithm tutti_choose_algorithm(const tutti_team *team, const tutti_colle
 tutti_status tutti_run_collective(tutti_team *team, const tutti_collective *call)
 {
     const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
-    const tutti_call_record *record = &team->mesh->session->history.current;
+    const tutti_call_record *record = &team->mesh->group->history.current;
     if (team->size == 1)
         return tutti_copy_own_block(call, 0);
     team->mesh->staging = call->staging;

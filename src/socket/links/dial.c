@@ -108,11 +108,13 @@ static void log_link_choice(const tutti_mesh *mesh, int peer, size_t ring_bytes)
     const tutti_site *other = tutti_site_of(&mesh->roster, peer);
     const tutti_verbosity verbosity = mesh->session->verbosity;
     if (ring_bytes > 0 || !own->shm || strcmp(own->name, other->name) != 0)
-        tutti_log(verbosity, TUTTI_LOG_DEBUG, "rank %d dials rank %d through %s", mesh->rank, peer,
+        tutti_log(verbosity, TUTTI_LOG_DEBUG, "rank %d dials rank %d through %s",
+                  tutti_job_rank(mesh->group, mesh->rank), tutti_job_rank(mesh->group, peer),
                   ring_bytes > 0 ? "shared memory" : "TCP");
     else
         tutti_log(verbosity, TUTTI_LOG_INFO,
-                  "rank %d uses TCP, not shared memory, to reach rank %d: %s", mesh->rank, peer,
+                  "rank %d uses TCP, not shared memory, to reach rank %d: %s",
+                  tutti_job_rank(mesh->group, mesh->rank), tutti_job_rank(mesh->group, peer),
                   !other->shm    ? "that rank has none"
                   : own != other ? "it has another address, as in another container"
                                  : "this host has too many ranks for the memory budget");
@@ -153,7 +155,8 @@ tutti_status tutti_dial_link(tutti_mesh *mesh, int peer)
         error = try_to_dial(mesh, peer, 0, &patience);
         if (error == 0)
             tutti_log(session->verbosity, TUTTI_LOG_WARN,
-                      "rank %d uses TCP, not shared memory, to reach rank %d: %s", mesh->rank, peer,
+                      "rank %d uses TCP, not shared memory, to reach rank %d: %s",
+                      tutti_job_rank(mesh->group, mesh->rank), tutti_job_rank(mesh->group, peer),
                       why.text);
     }
     /* A flood of strays may have pushed the hello out of the peer's waiting room. */
@@ -164,10 +167,10 @@ tutti_status tutti_dial_link(tutti_mesh *mesh, int peer)
     if (error == 0)
         return TUTTI_OK;
     if (error == ECANCELED)
-        return tutti_session_await(session, NULL, NULL);
+        return tutti_session_await_failure(session);
     if (error == ENOMEM || error == EMFILE || error == ENFILE)
         return tutti_session_raise_fault(session,
                                          error == ENOMEM ? TUTTI_ERR_MEMORY : TUTTI_ERR_NETWORK);
     const tutti_cause cause = tutti_make_cause(TUTTI_ERR_NETWORK, peer, "%s", tutti_last_error());
-    return tutti_session_raise(session, TUTTI_REMARK_LINK, &cause);
+    return tutti_group_raise(mesh->group, TUTTI_REMARK_LINK, &cause);
 }

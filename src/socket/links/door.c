@@ -93,12 +93,18 @@ static bool read_hello(tutti_visitor *visitor)
     return true;
 }
 
-static bool hello_is_expected(const tutti_mesh *mesh, const tutti_hello *hello)
+/* The mesh that the hello is due in, or NULL. A group's nonce is the job's plus its id. */
+static tutti_mesh *mesh_expecting(const tutti_mesh *world, const tutti_hello *hello)
 {
-    return tutti_preamble_has_role(&hello->preamble, TUTTI_ROLE_LINK) &&
-           hello->preamble.version == TUTTI_WIRE_VERSION && hello->nonce == mesh->roster.nonce &&
-           hello->to == (uint32_t)mesh->rank && hello->from > hello->to &&
-           hello->from < (uint32_t)mesh->roster.size && !atomic_load(&mesh->links[hello->from]);
+    const tutti_group *group =
+        tutti_session_find_group(world->session, hello->nonce - world->roster.nonce);
+    tutti_mesh *mesh = group ? group->state : NULL;
+    const bool expected = mesh && tutti_preamble_has_role(&hello->preamble, TUTTI_ROLE_LINK) &&
+                          hello->preamble.version == TUTTI_WIRE_VERSION &&
+                          hello->to == (uint32_t)mesh->rank && hello->from > hello->to &&
+                          hello->from < (uint32_t)mesh->roster.size &&
+                          !atomic_load(&mesh->links[hello->from]);
+    return expected ? mesh : NULL;
 }
 
 /* If this fails, the dialler finds its connection closed and tries again. */
@@ -120,7 +126,7 @@ static void make_link(tutti_mesh *mesh, tutti_visitor *visitor)
         return;
     }
     atomic_store(&mesh->links[peer], link);
-    tutti_bell_ring(mesh->session->caller_bell);
+    tutti_bell_ring(mesh->group->bell);
 }
 
 static void hear_visitor(tutti_door *door, tutti_mesh *mesh, int index)
@@ -129,8 +135,9 @@ static void hear_visitor(tutti_door *door, tutti_mesh *mesh, int index)
     const bool present = read_hello(visitor);
     if (present && visitor->got < sizeof visitor->hello)
         return;
-    if (present && hello_is_expected(mesh, &visitor->hello))
-        make_link(mesh, visitor);
+    tutti_mesh *expecting = present ? mesh_expecting(mesh, &visitor->hello) : NULL;
+    if (expecting)
+        make_link(expecting, visitor);
     else
         tutti_log(mesh->session->verbosity, TUTTI_LOG_DEBUG, "rank %d dropped a stray connection",
                   mesh->rank);

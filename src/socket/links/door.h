@@ -34,7 +34,7 @@ void tutti_door_close(tutti_door *door);
 
 /* Fills up to TUTTI_DOOR_DESCRIPTORS entries, and returns how many. */
 int tutti_door_watch(const tutti_door *door, struct pollfd *watched);
-/* Takes those entries back after poll. A failure is this rank's own. */
+/* Takes those entries back after poll, and the whole job's mesh. A failure is this rank's own. */
 TUTTI_MUST_USE tutti_status tutti_door_serve(tutti_door *door, tutti_mesh *mesh,
                                              const struct pollfd *watched);
 

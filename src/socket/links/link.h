@@ -61,7 +61,7 @@ static inline bool tutti_envelope_is_due(const tutti_mesh *mesh, const tutti_env
                                          const tutti_leg *leg)
 {
     return envelope->nbytes == leg->nbytes &&
-           !memcmp(&envelope->call, &mesh->session->history.current, sizeof envelope->call);
+           !memcmp(&envelope->call, &mesh->group->history.current, sizeof envelope->call);
 }
 
 /* tcp.c and shm.c. A leg may move until `done` reaches `limit`. */

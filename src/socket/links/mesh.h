@@ -18,6 +18,7 @@ typedef struct {
 
 typedef struct {
     tutti_session *session;
+    tutti_group *group; /* each has links of its own, and ranks here are its ranks */
     tutti_roster roster;
     int rank;
     bool crowded;
@@ -29,7 +30,7 @@ typedef struct {
     tutti_traffic traffic;
 } tutti_mesh;
 
-/* Call once `roster` and `rank` are set. */
+/* Call once `group`, `roster` and `rank` are set. */
 TUTTI_MUST_USE tutti_status tutti_mesh_open(tutti_mesh *mesh);
 void tutti_mesh_close(tutti_mesh *mesh);
 

@@ -124,7 +124,7 @@ tutti_move tutti_shm_send(const tutti_mesh *mesh, tutti_link *link, tutti_leg *l
     if (nbytes > 0)
         tutti_copy(in_cell ? cell->bytes : lane->ring + offset, leg->from + leg->done, nbytes);
     if (!leg->opened)
-        cell->envelope = (tutti_envelope){mesh->session->history.current, leg->nbytes};
+        cell->envelope = (tutti_envelope){mesh->group->history.current, leg->nbytes};
     cell->nbytes = (uint32_t)nbytes;
     atomic_store_explicit(&cell->stamp, (uint32_t)++lane->cell_at, memory_order_release);
     lane->byte_at += ring_bytes;

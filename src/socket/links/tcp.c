@@ -24,7 +24,7 @@ static ssize_t send_with_envelope(const tutti_mesh *mesh, const tutti_link *link
         tutti_tcp_head head;
         uint8_t bytes[GATHERED_BYTES];
     } message;
-    message.head = (tutti_tcp_head){.envelope = {mesh->session->history.current, leg->nbytes}};
+    message.head = (tutti_tcp_head){.envelope = {mesh->group->history.current, leg->nbytes}};
     uint8_t *start = (uint8_t *)&message + link->envelope_sent;
     const size_t head_bytes = sizeof(tutti_tcp_head) - link->envelope_sent;
     if (nbytes <= GATHERED_BYTES) {

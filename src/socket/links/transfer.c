@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/net.h"
 
-#include <inttypes.h>
 #include <sched.h>
 
 enum {
@@ -14,6 +13,7 @@ enum {
     AWAKE_NS = 2000 * 1000, /* before it sleeps */
     FIRST_NAP_MS = 1,
     NAP_MS = 100,
+    WATCHED_BELLS = 2,
     MOST_WATCHED = 64,       /* a transfer with more stuck legs than this naps briefly instead */
     FOLLOW_GRAIN_BYTES = 64, /* a follower moves by whole elements and cache lines */
     COPY_BYTES = 32 * 1024
@@ -143,29 +143,35 @@ static tutti_status dial_missing_links(tutti_mesh *mesh, const tutti_leg *legs, 
 static tutti_status report_broken_link(tutti_mesh *mesh, int peer, const char *how)
 {
     const tutti_cause cause = tutti_make_cause(TUTTI_ERR_PEER, peer, "%s", how);
-    return tutti_session_raise(mesh->session, TUTTI_REMARK_LINK, &cause);
+    return tutti_group_raise(mesh->group, TUTTI_REMARK_LINK, &cause);
+}
+
+static tutti_caller caller_in_mesh(const tutti_mesh *mesh, int rank, tutti_signature signature)
+{
+    return (tutti_caller){.rank = tutti_job_rank(mesh->group, rank),
+                          .rank_in_group = rank,
+                          .name = tutti_site_of(&mesh->roster, rank)->name,
+                          .signature = signature};
 }
 
 static tutti_status report_foreign_message(tutti_mesh *mesh, const tutti_leg *leg)
 {
-    const tutti_call_record *own = &mesh->session->history.current;
+    tutti_group *group = mesh->group;
+    const tutti_call_record *own = &group->history.current;
     const tutti_envelope *arrived = &leg->link->arrived.envelope;
-    const tutti_caller self = {mesh->rank, tutti_site_of(&mesh->roster, mesh->rank)->name,
-                               own->signature};
-    const tutti_caller peer = {leg->peer, tutti_site_of(&mesh->roster, leg->peer)->name,
-                               arrived->call.signature};
+    const tutti_caller self = caller_in_mesh(mesh, mesh->rank, own->signature);
+    const tutti_caller peer = caller_in_mesh(mesh, leg->peer, arrived->call.signature);
     if (!memcmp(&arrived->call, own, sizeof *own)) {
         const size_t width = tutti_type_bytes((tutti_type)(own->signature.type_and_op >> 4));
-        const tutti_cause cause = tutti_counts_differ(own->number, peer, arrived->nbytes / width,
-                                                      self, leg->nbytes / width);
-        return tutti_session_raise(mesh->session, TUTTI_REMARK_DIFFER, &cause);
+        const tutti_cause cause = tutti_counts_differ(
+            own->number, &group->label, peer, arrived->nbytes / width, self, leg->nbytes / width);
+        return tutti_group_raise(group, TUTTI_REMARK_DIFFER, &cause);
     }
     /* An earlier call may be the first to differ. The tracker finds it; this is if it does not. */
-    tutti_cause cause =
-        tutti_make_cause(TUTTI_ERR_MISMATCH, leg->peer,
-                         "the calls of ranks %d and %d differ at or before call #%" PRIu64,
-                         mesh->rank, leg->peer, own->number);
-    return tutti_session_raise(mesh->session, TUTTI_REMARK_DIVERGED, &cause);
+    const tutti_cause cause = tutti_make_cause(
+        TUTTI_ERR_MISMATCH, leg->peer, "the calls of ranks %d and %d differ at or before call %s",
+        self.rank, peer.rank, tutti_describe_number(own->number, &group->label).text);
+    return tutti_group_raise(group, TUTTI_REMARK_DIVERGED, &cause);
 }
 
 static tutti_status report_failed_move(tutti_mesh *mesh, const tutti_leg *leg, tutti_move move)
@@ -186,10 +192,11 @@ static bool leg_awaits_its_link(const tutti_leg *leg)
 
 static tutti_status nap_on_links(tutti_mesh *mesh, const tutti_leg *legs, int count, int nap_ms)
 {
-    struct pollfd watched[1 + MOST_WATCHED] = {
-        {.fd = mesh->session->caller_bell, .events = POLLIN}};
-    const tutti_leg *owners[1 + MOST_WATCHED];
-    nfds_t used = 1;
+    struct pollfd watched[WATCHED_BELLS + MOST_WATCHED] = {
+        {.fd = mesh->group->bell, .events = POLLIN},
+        {.fd = mesh->session->failure_bell, .events = POLLIN}};
+    const tutti_leg *owners[WATCHED_BELLS + MOST_WATCHED];
+    nfds_t used = WATCHED_BELLS;
     for (const tutti_leg *leg = legs; leg < legs + count; leg++) {
         if (!leg_awaits_its_link(leg))
             continue;
@@ -203,8 +210,8 @@ static tutti_status nap_on_links(tutti_mesh *mesh, const tutti_leg *legs, int co
     }
     poll(watched, used, nap_ms);
     if (watched[0].revents)
-        tutti_bell_silence(mesh->session->caller_bell);
-    for (nfds_t i = 1; i < used; i++) {
+        tutti_bell_silence(mesh->group->bell);
+    for (nfds_t i = WATCHED_BELLS; i < used; i++) {
         tutti_link *link = owners[i]->link;
         const int64_t silence_ms = mesh->roster.peer_timeout_ms;
         if (link->segment && watched[i].revents)
@@ -274,7 +281,7 @@ tutti_status tutti_transfer(tutti_mesh *mesh, tutti_leg *legs, int count)
             }
         }
         if (moved) {
-            tutti_history_note_progress(&mesh->session->history);
+            tutti_history_note_progress(&mesh->group->history);
             spell = (idle_spell){.yields = mesh->crowded};
         }
         if (open == 0)

@@ -52,7 +52,7 @@ static void admit_guest(tutti_member *member, int64_t peer_timeout_ms)
 static tutti_status send_rosters(void *context, tutti_job *job)
 {
     (void)context;
-    TUTTI_TRY(tutti_inquiry_open(job));
+
     tutti_roster_entry *entries = malloc((size_t)job->size * sizeof *entries);
     if (!entries)
         return TUTTI_OUT_OF_MEMORY();
@@ -96,11 +96,17 @@ static void dismiss_guest(tutti_member *member, const tutti_cause *verdict)
 static void release_tracked_job(void *context, tutti_job *job)
 {
     tutti_desk *desk = context;
-    free(job->state);
+    (void)job;
     if (desk->only_job) {
         desk->closing = true;
         tutti_hang_up(&desk->listener);
     }
+}
+
+static void confirm_group_end_to_guest(tutti_member *member, uint64_t group)
+{
+    tutti_channel_send(&tutti_guest_of(member)->channel,
+                       &(tutti_frame){.type = TUTTI_FRAME_GROUP_END, .group = group});
 }
 
 static const tutti_host tracker_host = {.name = "tracker",
@@ -109,7 +115,10 @@ static const tutti_host tracker_host = {.name = "tracker",
                                         .ping = ping_guest,
                                         .notify = notify_guest,
                                         .dismiss = dismiss_guest,
-                                        .release = release_tracked_job};
+                                        .release = release_tracked_job,
+                                        .open_circle = tutti_inquiry_open,
+                                        .close_circle = tutti_inquiry_close,
+                                        .confirm_group_end = confirm_group_end_to_guest};
 
 void tutti_desk_open(tutti_desk *desk, const tutti_config *config, tutti_outcomes *outcomes)
 {
@@ -161,15 +170,42 @@ static void take_join(tutti_guest *guest, const tutti_join *join)
         tutti_registry_refuse(&desk->registry, &guest->member, &refusal);
 }
 
+static void take_guest_report(tutti_guest *guest, const tutti_report *report)
+{
+    tutti_chair *chair = tutti_find_chair(&guest->member, report->group);
+    tutti_channel_send(&guest->channel, &(tutti_frame){.type = TUTTI_FRAME_ALIVE});
+    if (chair) {
+        tutti_inquiry_note_report(chair, report);
+        tutti_registry_take_report(&guest->desk->registry, chair, report);
+    }
+}
+
+static void end_job_for_lack_of_memory(tutti_guest *guest)
+{
+    tutti_registry_end_job(
+        &guest->desk->registry, guest->member.job,
+        &(tutti_cause){TUTTI_ERR_MEMORY, TUTTI_NO_RANK, "the tracker is out of memory"});
+}
+
+static void take_guest_enrolment(tutti_guest *guest, const tutti_enrolment *enrolment)
+{
+    tutti_registry *registry = &guest->desk->registry;
+    const tutti_status status = tutti_circle_enrol(registry, &guest->member, enrolment);
+    if (status == TUTTI_ERR_MEMORY)
+        end_job_for_lack_of_memory(guest);
+    else if (status != TUTTI_OK)
+        tutti_registry_lose(registry, &guest->member, tutti_last_error());
+}
+
 static void take_member_frame(tutti_guest *guest, const tutti_frame *frame)
 {
     tutti_registry *registry = &guest->desk->registry;
     tutti_member *member = &guest->member;
     tutti_registry_hear(registry, member);
     if (frame->type == TUTTI_FRAME_REPORT) {
-        tutti_channel_send(&guest->channel, &(tutti_frame){.type = TUTTI_FRAME_ALIVE});
-        tutti_inquiry_note_report(guest, &frame->report);
-        tutti_registry_take_report(registry, member, &frame->report);
+        take_guest_report(guest, &frame->report);
+    } else if (frame->type == TUTTI_FRAME_ENROL) {
+        take_guest_enrolment(guest, &frame->enrolment);
     } else if (frame->type == TUTTI_FRAME_HISTORY) {
         tutti_inquiry_take_history(guest, &frame->recall);
     } else if (frame->type == TUTTI_FRAME_REMARK && frame->remark.kind == TUTTI_REMARK_DIVERGED) {
@@ -236,9 +272,7 @@ void tutti_desk_drop(tutti_guest *guest)
         tutti_log(registry->verbosity, TUTTI_LOG_DEBUG, "dropped a stray connection from %s",
                   guest->member.claim.origin);
     if (guest->channel.error == ENOMEM && guest->member.job)
-        tutti_registry_end_job(
-            registry, guest->member.job,
-            &(tutti_cause){TUTTI_ERR_MEMORY, TUTTI_NO_RANK, "the tracker is out of memory"});
+        end_job_for_lack_of_memory(guest);
     tutti_registry_lose(registry, &guest->member, tutti_channel_why_it_ended(&guest->channel));
     unlist_guest(guest);
     tutti_channel_close(&guest->channel);
@@ -267,7 +301,8 @@ void tutti_desk_tick(tutti_desk *desk)
     if (!tutti_registry_tick(&desk->registry))
         return;
     for (tutti_job *job = desk->registry.jobs; job; job = job->next)
-        tutti_inquiry_compare(job);
+        for (tutti_circle *circle = NULL; (circle = tutti_next_circle(job, circle));)
+            tutti_inquiry_compare(circle);
     drop_overstayers(desk, TUTTI_GUEST_STRANGER, STRANGER_STAY_MS);
     drop_overstayers(desk, TUTTI_GUEST_DISMISSED, DISMISSED_STAY_MS);
 }

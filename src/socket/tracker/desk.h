@@ -22,14 +22,6 @@ struct tutti_guest {
     tutti_guest_stage stage;
     int64_t stage_since_ms;
     tutti_guest *older, *newer; /* among the guests of its stage */
-
-    /* For inquiry.c. */
-    bool vouched_for; /* a rank that is further on was asked about this one's last report */
-    bool probed;
-    int probed_for; /* the rank whose call `probed_call` this one has been asked about */
-    tutti_call_record probed_call;
-    tutti_guest *outrun_by; /* a rank that no longer remembers this one's last reported call */
-    int outrun_reports;
 };
 
 typedef struct {

@@ -8,14 +8,15 @@
 
 #include "socket/tracker/desk.h"
 
-/* Leaves one allocation in job->state. */
-TUTTI_MUST_USE tutti_status tutti_inquiry_open(tutti_job *job);
+/* Each circle has an inquiry of its own, in circle->state. */
+TUTTI_MUST_USE tutti_status tutti_inquiry_open(tutti_circle *circle);
+void tutti_inquiry_close(tutti_circle *circle);
 
 /* Before the registry takes the report. */
-void tutti_inquiry_note_report(tutti_guest *guest, const tutti_report *report);
+void tutti_inquiry_note_report(const tutti_chair *chair, const tutti_report *report);
 /* The guest had a message from `peer` that belongs to no call of its own. */
 void tutti_inquiry_suspect(tutti_guest *guest, int peer);
-void tutti_inquiry_compare(tutti_job *job);
+void tutti_inquiry_compare(const tutti_circle *circle);
 /* May end the job. */
 void tutti_inquiry_take_history(tutti_guest *guest, const tutti_recall *history);
 
