@@ -18,6 +18,7 @@ static const struct {
     {"absence", add_absence_tests},
     {"federation", add_federation_tests},
     {"resume", add_resume_tests},
+    {"secrecy", add_secrecy_tests},
 #endif
     {"groups", add_group_tests},
     {"guest", add_guest_tests},

@@ -30,7 +30,7 @@ suites = {
 test_sources = files('main.c', 'support/faults.c', 'support/hosts.c', 'support/job.c',
                      'support/pki.c', 'support/reference.c', 'support/steps.c', 'support/trial.c')
 if federated
-    suites += {'resume': 'timed', 'absence': 'timed', 'federation': 'busy'}
+    suites += {'resume': 'timed', 'absence': 'timed', 'federation': 'busy', 'secrecy': 'busy'}
     test_sources += files('support/raw_party.c', 'support/relay.c')
 endif
 foreach name, _ : suites

@@ -54,6 +54,7 @@ START_TEST(every_survivor_names_the_victim)
     job.embedded = random_below(&state, 2);
     round.victim = random_below(&state, job.size);
     round.blow = (blow)(random_below(&state, 4) % 3);
+    job.secure = job.medium == OVER_FEDERATED && random_below(&state, 2);
     if (round.blow == CUT_OFF && !hosts_open(1))
         return;
 

@@ -172,12 +172,15 @@ START_TEST(too_long_a_config_is_refused)
 }
 END_TEST
 
-START_TEST(what_this_release_lacks_is_refused_not_ignored)
+START_TEST(secure_aggregation_in_the_environment_binds_every_party)
 {
     tutti_comm *comm;
     setenv("TUTTI_CONFIG", "secure_aggregation=on", 1);
-    ck_assert_int_eq(tutti_create("backend=federated insecure=on address=h:1", &comm),
-                     TUTTI_ERR_UNSUPPORTED);
+    const tutti_status status =
+        tutti_create("backend=federated insecure=on address=h:1 secure_aggregation=off", &comm);
+    ck_assert_int_eq(status, WITH_FEDERATED ? TUTTI_ERR_CONFIG : TUTTI_ERR_UNSUPPORTED);
+    ck_assert(status != TUTTI_ERR_CONFIG ||
+              strstr(tutti_last_error(), "secure_aggregation=on needs certificates"));
 }
 END_TEST
 
@@ -308,7 +311,7 @@ void add_config_tests(TCase *tests)
     ADD_FOR_EACH(tests, a_mistake_is_named, mistakes);
     tcase_add_test(tests, a_mistake_in_a_file_has_its_line);
     tcase_add_test(tests, too_long_a_config_is_refused);
-    tcase_add_test(tests, what_this_release_lacks_is_refused_not_ignored);
+    tcase_add_test(tests, secure_aggregation_in_the_environment_binds_every_party);
     tcase_add_test(tests, sources_stack_key_by_key);
     tcase_add_test(tests, paths_in_a_file_are_relative_to_it);
     ADD_FOR_EACH(tests, xgboost_settings_stand_for_ours_as_a_string_and_as_a_file, aliases);

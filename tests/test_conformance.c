@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 static const int team_sizes[] = {1, 2, 3, 5, 6, 4, 7, 8, 9, 16};
-enum { SANITIZED_TEAM_SIZES = 5 };
+enum { SANITIZED_TEAM_SIZES = 5, SECURE_TEAM_SIZES = 5, SECURE_CHUNK_BYTES = 32 * 1024 };
 
 static const struct {
     tutti_call_kind kind;
@@ -179,6 +179,33 @@ START_TEST(results_equal_the_reference)
 }
 END_TEST
 
+/* Sealed chunks end 16 bytes sooner, and masked ones of f32 half way. */
+static tutti_status conform_securely(tutti_comm *comm, const test_job *job)
+{
+    TUTTI_TRY(conform(comm, job));
+    for (tutti_call_kind kind = TUTTI_CALL_ALLREDUCE; kind < TUTTI_CALL_BARRIER; kind++) {
+        trial plan = {.kind = kind, .type = TUTTI_F32, .op = TUTTI_MAX};
+        TUTTI_TRY(try_either_side(comm, &plan, SECURE_CHUNK_BYTES - 16));
+        TUTTI_TRY(try_either_side(comm, &plan, 3 * (size_t)(SECURE_CHUNK_BYTES - 16)));
+        plan.op = TUTTI_AVG;
+        TUTTI_TRY(try_either_side(comm, &plan, SECURE_CHUNK_BYTES / 2));
+    }
+    return TUTTI_OK;
+}
+
+START_TEST(secure_results_equal_the_fixed_point_reference)
+{
+    static const char *const keys[] = {"", "fraction_bits=62", "", "fraction_bits=0",
+                                       "fraction_bits=20"};
+    job_run(&(test_job){.medium = OVER_FEDERATED,
+                        .secure = true,
+                        .size = team_sizes[_i],
+                        .keys = keys[_i],
+                        .body = conform_securely,
+                        .rank_keys = {"window=64KiB"}});
+}
+END_TEST
+
 /* Its ranks run against the job's, and the other group works meanwhile. */
 static tutti_status conform_in_a_group(tutti_comm *comm, const test_job *job)
 {
@@ -223,6 +250,9 @@ void add_conformance_tests(TCase *tests)
                         MEDIA *
                             (SANITIZED ? SANITIZED_TEAM_SIZES : (int)TUTTI_COUNT_OF(team_sizes)));
     tcase_add_loop_test(tests, results_in_groups_equal_the_reference, OVER_MIXED, MEDIA);
+    if (WITH_FEDERATED)
+        tcase_add_loop_test(tests, secure_results_equal_the_fixed_point_reference,
+                            SANITIZED ? 2 : 0, SANITIZED ? 3 : SECURE_TEAM_SIZES);
     tcase_add_loop_test(tests, the_smallest_window_is_enough, OVER_FEDERATED, MEDIA);
     tcase_add_test(tests, a_job_with_nothing_set_is_one_rank);
 }
@@ -250,12 +280,14 @@ static tutti_status try_more_than_4_gib(tutti_comm *comm, const test_job *job)
 
 START_TEST(a_message_above_4_gib_is_right)
 {
-    job_run(&(test_job){
-        .medium = (medium)_i, .size = _i == OVER_MIXED ? 3 : 2, .body = try_more_than_4_gib});
+    job_run(&(test_job){.medium = _i < MEDIA ? (medium)_i : OVER_FEDERATED,
+                        .secure = _i == MEDIA,
+                        .size = _i == OVER_MIXED ? 3 : 2,
+                        .body = try_more_than_4_gib});
 }
 END_TEST
 
 void add_huge_tests(TCase *tests)
 {
-    ADD_ON_EVERY_MEDIUM(tests, a_message_above_4_gib_is_right);
+    tcase_add_loop_test(tests, a_message_above_4_gib_is_right, 0, MEDIA + WITH_FEDERATED);
 }

@@ -33,7 +33,7 @@ static tutti_status call_until_enough_faults(tutti_comm *comm, const test_job *j
 {
     uint64_t state = 5;
     for (int32_t faults = 0; faults < *(const int *)job->argument;) {
-        TUTTI_TRY(run_trial(comm, random_trial(&state, job->size, 2 << 20)));
+        TUTTI_TRY(run_random_step(comm, &state, 2 << 20));
         faults = between->cuts + between->stalls;
         TUTTI_TRY(tutti_allreduce(comm, &faults, &faults, 1, TUTTI_I32, TUTTI_MIN));
     }
@@ -43,13 +43,20 @@ static tutti_status call_until_enough_faults(tutti_comm *comm, const test_job *j
 static const struct {
     int faults, stall_odds;
     const char *keys;
-} storms[] = {{500, 0, "window=1MiB"}, {40, 4, "peer_timeout=4 window=64KiB"}, {60, 0, ""}};
+    bool secure;
+} storms[] = {{500, 0, "window=1MiB", false},
+              {40, 4, "peer_timeout=4 window=64KiB", false},
+              {60, 0, "", false},
+              {200, 0, "window=1MiB", true}};
 
 START_TEST(cuts_and_stalls_change_no_bit)
 {
     const int faults = SANITIZED ? storms[_i].faults / 4 : storms[_i].faults;
-    test_job job = {
-        .size = 3, .keys = storms[_i].keys, .argument = &faults, .body = call_until_enough_faults};
+    test_job job = {.size = 3,
+                    .secure = storms[_i].secure,
+                    .keys = storms[_i].keys,
+                    .argument = &faults,
+                    .body = call_until_enough_faults};
     start_behind_relay(&job, storms[_i].stall_odds);
     between->armed = true;
     job_expect_success(&job);

@@ -1,5 +1,6 @@
 /* A party's set-up, step by step, with the same checks that tutti_init makes. */
 #include "federated/client/probe.h"
+#include "federated/secure/pins.h"
 
 #include "job/messages.h"
 
@@ -37,6 +38,7 @@ static tutti_status check_own_files(party_check *check)
 
     const X509 *cert = sk_X509_value(identity->chain, 0);
     TUTTI_TRY(tutti_identity_check_standing(config, TUTTI_ROLE_PARTY, identity));
+    TUTTI_TRY(tutti_check_pins(config, identity));
     /* Bad dates spoil the chain too, but have a step of their own. */
     const char *flaw = tutti_identity_check_dates(config, identity) == TUTTI_OK
                            ? tutti_identity_flaw(identity)

@@ -83,11 +83,6 @@ static tutti_status check_job_against_config(const tutti_config *config,
         return TUTTI_FAIL(TUTTI_ERR_AUTH,
                           "the aggregator started the job with %d parties, and this one needs %d",
                           size, least);
-    if ((full_size && size > full_size) || moved_up < 0 ||
-        (moved_up > 0 && (size == full_size || !config->text[TUTTI_KEY_MIN_PARTIES])))
-        return TUTTI_FAIL(TUTTI_ERR_MISMATCH,
-                          "the aggregator made this party rank %u of %d, against its config",
-                          start->rank, size);
     for (int rank = 0, before = -1; parties && rank < size; rank++) {
         const int place = tutti_names_find(parties, start->names[rank]);
         if (place <= before)
@@ -96,6 +91,11 @@ static tutti_status check_job_against_config(const tutti_config *config,
                               start->names[rank], parties);
         before = place;
     }
+    if ((full_size && size > full_size) || moved_up < 0 ||
+        (moved_up > 0 && (size == full_size || !config->text[TUTTI_KEY_MIN_PARTIES])))
+        return TUTTI_FAIL(TUTTI_ERR_MISMATCH,
+                          "the aggregator made this party rank %u of %d, against its config",
+                          start->rank, size);
     return TUTTI_OK;
 }
 
@@ -103,8 +103,8 @@ static tutti_status take_start(tutti_party *party, Tutti__V1__Start *start)
 {
     const tutti_config *config = &party->session->config;
     if (party->names || !party->watch.admitted || start->n_names > TUTTI_MOST_PARTIES ||
-        start->rank >= start->n_names || start->chunk_bytes == 0 ||
-        start->chunk_bytes % TUTTI_WIDEST_ELEMENT != 0 ||
+        start->rank >= start->n_names || start->chunk_bytes < TUTTI_SMALLEST_CHUNK_BYTES ||
+        start->chunk_bytes % TUTTI_WIDEST_LANE != 0 ||
         start->chunk_bytes > TUTTI_LARGEST_CHUNK_BYTES ||
         start->window_bytes < 2 * (uint64_t)start->chunk_bytes ||
         start->window_bytes > (uint64_t)config->number[TUTTI_KEY_WINDOW])
@@ -124,8 +124,7 @@ static tutti_status take_start(tutti_party *party, Tutti__V1__Start *start)
     party->session->world.rank = (int)start->rank;
     party->session->world.size = (int)size;
     TUTTI_TRY(tutti_flight_open(&party->session->world));
-    tutti_watch_begin_job(&party->watch);
-    return TUTTI_OK;
+    return tutti_party_begin_job(party, start);
 }
 
 static void take_verdict(tutti_party *party, const Tutti__V1__Verdict *verdict)
@@ -160,6 +159,10 @@ static tutti_status take_aggregator_note(tutti_party *party, const tutti_aggrega
         return take_welcome(party, note->welcome);
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_START:
         return take_start(party, note->start);
+    case TUTTI__V1__AGGREGATOR_NOTE__BODY_OFFER:
+        return tutti_party_take_offer(party, note->offer);
+    case TUTTI__V1__AGGREGATOR_NOTE__BODY_CONFIRMATION:
+        return tutti_party_take_confirmation(party, note->confirmation);
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK:
         return tutti_party_take_chunk(party, note->chunk, data);
     case TUTTI__V1__AGGREGATOR_NOTE__BODY_PULSE:

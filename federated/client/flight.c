@@ -24,7 +24,8 @@ tutti_status tutti_flight_open(tutti_group *group)
     const size_t size = (size_t)group->size;
     tutti_flight *flight = group->state = calloc(1, sizeof *flight);
     if (!flight || !(flight->received = calloc(size, sizeof(size_t))) ||
-        !(flight->counts = calloc(2 * size, sizeof(uint64_t))))
+        !(flight->counts = calloc(2 * size, sizeof(uint64_t))) ||
+        !(flight->starts = calloc(2 * (size + 1), sizeof(size_t))))
         return TUTTI_OUT_OF_MEMORY();
     flight->group = group;
     return TUTTI_OK;
@@ -51,6 +52,7 @@ void tutti_flight_close(tutti_group *group)
     ground_flight(group->session->state, flight);
     free(flight->received);
     free(flight->counts);
+    free(flight->starts);
     free(flight);
 }
 
@@ -83,8 +85,10 @@ static void announce_call(tutti_party *party, const tutti_flight *flight)
     tutti_post_note(&party->line.outbox, TUTTI_PARTY_NOTE(CALL, call, &note));
 }
 
-static tutti_status fill_chunk(const tutti_flight *flight, uint8_t *to)
+static tutti_status fill_chunk(const tutti_party *party, const tutti_flight *flight, uint8_t *to)
 {
+    if (party->veil)
+        return tutti_veil_cover(party->veil, &flight->upload, to);
     const uint8_t *from = flight->call->send + tutti_upload_position(&flight->upload);
     if (flight->call->staging)
         return tutti_staged_copy(flight->call->staging, to, from, flight->upload.nbytes);
@@ -101,7 +105,7 @@ static void post_next_chunk(tutti_party *party, tutti_flight *flight)
     chunk.peer = (uint32_t)flight->upload.peer;
     chunk.offset = flight->upload.offset;
     tutti_packet *packet = tutti_chunk_packet_new(flight->upload.nbytes);
-    const tutti_status status = packet ? fill_chunk(flight, packet->bytes) : TUTTI_OK;
+    const tutti_status status = packet ? fill_chunk(party, flight, packet->bytes) : TUTTI_OK;
     if (status == TUTTI_OK) {
         if (packet)
             tutti_wrap_chunk(packet, &chunk);
@@ -184,12 +188,19 @@ tutti_status tutti_party_take_chunk(tutti_party *party, const Tutti__V1__Chunk *
         chunk->peer >= (uint32_t)flight->group->size)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent data for a call that this party is not in");
     const tutti_range block =
-        tutti_due_from(flight->call, flight->group->rank, flight->group->size, (int)chunk->peer);
+        tutti_due_from(&flight->wire, flight->group->rank, flight->group->size, (int)chunk->peer);
     size_t *received = &flight->received[chunk->peer];
     if (chunk->offset != *received || nbytes == 0 || nbytes > tutti_range_bytes(block) - *received)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent data that this party is not due");
-    const tutti_window to = {flight->call->recv + block.start + *received, nbytes};
-    TUTTI_TRY(tutti_staged_fill(flight->call->staging, to, data->read, data->source, data->at));
+    if (party->veil)
+        TUTTI_TRY(tutti_veil_uncover(party->veil, &flight->upload,
+                                     (tutti_chunk_place){(int)chunk->peer, *received, nbytes},
+                                     data));
+    else
+        TUTTI_TRY(
+            tutti_staged_fill(flight->call->staging,
+                              (tutti_window){flight->call->recv + block.start + *received, nbytes},
+                              data->read, data->source, data->at));
     *received += nbytes;
     flight->due_bytes -= nbytes;
     flight->agreed = true;
@@ -213,15 +224,19 @@ void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agr
 
 /* ---- The caller ---- */
 
-void tutti_party_begin_flight(tutti_party *party, tutti_flight *flight,
+bool tutti_party_begin_flight(tutti_party *party, tutti_flight *flight,
                               const tutti_collective *call)
 {
     const int rank = flight->group->rank;
     const int size = flight->group->size;
+    const tutti_carriage_terms terms = {tutti_carriage_of(call, party->veil != NULL), rank, size,
+                                        party->chunk_bytes};
+    if (!tutti_wire_call(call, terms, flight->starts, &flight->wire))
+        return false;
     flight->call = call;
     flight->record = flight->group->history.current;
-    flight->upload = tutti_upload_begin(call, rank, size, party->chunk_bytes);
-    flight->due_bytes = tutti_due_bytes(call, rank, size);
+    flight->upload = tutti_upload_begin(&flight->wire, rank, size, party->chunk_bytes);
+    flight->due_bytes = tutti_due_bytes(&flight->wire, rank, size);
     flight->credit = 0;
     flight->agreed = false;
     memset(flight->received, 0, (size_t)size * sizeof *flight->received);
@@ -229,6 +244,7 @@ void tutti_party_begin_flight(tutti_party *party, tutti_flight *flight,
     party->flights = flight;
     announce_call(party, flight);
     tutti_party_pump(party);
+    return true;
 }
 
 static bool flight_has_landed(const void *flight)
@@ -236,22 +252,41 @@ static bool flight_has_landed(const void *flight)
     return atomic_load(&((const tutti_flight *)flight)->landed);
 }
 
-tutti_status tutti_party_run(tutti_group *group, const tutti_collective *call)
+static bool own_block_stays_here(const tutti_flight *flight)
 {
-    tutti_party *party = group->session->state;
+    const bool reduces = tutti_call_shapes[flight->call->kind].reduces;
+    return !tutti_call_shapes[flight->wire.kind].reduces && (!reduces || flight->group->size == 1);
+}
+
+static tutti_status fly_call(tutti_party *party, tutti_group *group, const tutti_collective *call)
+{
     tutti_flight *flight = group->state;
     sigset_t before;
     tutti_party_lock(party, &before);
     atomic_store(&flight->landed, false);
-    if (tutti_session_failure(group->session) == TUTTI_OK)
-        tutti_party_begin_flight(party, flight, call);
+    const bool has_begun = tutti_session_failure(group->session) == TUTTI_OK &&
+                           tutti_party_begin_flight(party, flight, call);
     tutti_party_unlock(party, &before);
-    tutti_status status = TUTTI_OK;
-    if (!tutti_call_shapes[call->kind].reduces)
-        status = tutti_copy_own_block(call, group->rank);
+    if (!has_begun)
+        return tutti_session_raise_fault(
+            group->session, TUTTI_FAIL(TUTTI_ERR_MEMORY, "the call is more than memory can hold"));
+    tutti_status status =
+        own_block_stays_here(flight) ? tutti_copy_own_block(call, group->rank) : TUTTI_OK;
     if (status == TUTTI_OK)
         status = tutti_group_await(group, flight_has_landed, flight);
     if (status != TUTTI_OK)
         ground_flight(party, flight);
+    return status;
+}
+
+tutti_status tutti_party_run(tutti_group *group, const tutti_collective *call)
+{
+    tutti_party *party = group->session->state;
+    if (!party->veil)
+        return fly_call(party, group, call);
+    tutti_status status = tutti_party_draw_veil(party, group, call);
+    if (status == TUTTI_OK)
+        status = fly_call(party, group, call);
+    tutti_veil_end(party->veil);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "federated/client/party.h"
 
 #include "federated/client/probe.h"
+#include "federated/secure/pins.h"
 
 #include <stdlib.h>
 
@@ -41,7 +42,8 @@ static tutti_status create_party(tutti_session *session, void **state)
     TUTTI_TRY(tutti_random_bytes(party->secret, sizeof party->secret));
     if (session->config.number[TUTTI_KEY_INSECURE])
         return TUTTI_OK;
-    return tutti_identity_load(&session->config, TUTTI_ROLE_PARTY, &party->passage.identity);
+    TUTTI_TRY(tutti_identity_load(&session->config, TUTTI_ROLE_PARTY, &party->passage.identity));
+    return tutti_check_pins(&session->config, &party->passage.identity);
 }
 
 /* The service thread holds the lock at all times but in here. */
@@ -279,6 +281,8 @@ static void destroy_party(void *state)
         free(*name);
     free(party->names);
     tutti_flight_close(&party->session->world);
+    tutti_handshake_free(party->handshake);
+    tutti_veil_free(party->veil);
     tutti_outbox_clear(&party->line.outbox);
     tutti_identity_free(&party->passage.identity);
     pthread_mutex_destroy(&party->lock);
@@ -292,5 +296,6 @@ const tutti_backend tutti_party_backend = {.create = create_party,
                                            .nudge = nudge_party,
                                            .rank_name = name_party_of_rank,
                                            .destroy = destroy_party,
+                                           .check = tutti_party_check_call,
                                            .open_group = tutti_flight_open,
                                            .close_group = tutti_flight_close};

@@ -3,7 +3,7 @@
 #define TUTTI_FEDERATED_CLIENT_PARTY_H
 
 #include "federated/client/passage.h"
-#include "federated/rpc/route.h"
+#include "federated/secure/veil.h"
 #include "job/watch.h"
 
 typedef struct tutti_flight tutti_flight;
@@ -14,10 +14,12 @@ struct tutti_flight {
     tutti_group *group;
     size_t *received; /* by source */
     uint64_t *counts; /* room for a Call's */
+    size_t *starts;   /* room for the wire call's layouts */
     tutti_flight *next;
     atomic_bool landed;
 
     const tutti_collective *call;
+    tutti_collective wire;
     tutti_call_record record;
     tutti_upload upload;
     size_t credit, due_bytes;
@@ -43,6 +45,8 @@ typedef struct {
     /* Set before the job starts. */
     char **names;
     size_t chunk_bytes, window_bytes;
+    tutti_handshake *handshake; /* while it lasts */
+    tutti_veil *veil;           /* after it; NULL without secure aggregation */
 
     /* The caller starts each call's first write itself, which saves a thread's wake-up. It blocks
      * signals while it holds the lock, as a handler's tutti_abort waits for the service thread. */
@@ -65,7 +69,8 @@ void tutti_party_unlock(tutti_party *party, const sigset_t *before);
 
 /* The rest need the lock. A failure is the aggregator's fault. */
 
-void tutti_party_begin_flight(tutti_party *party, tutti_flight *flight,
+/* False if the call is too large to travel. */
+bool tutti_party_begin_flight(tutti_party *party, tutti_flight *flight,
                               const tutti_collective *call);
 /* Queues the chunks that the window allows, and ends the calls that are complete. */
 void tutti_party_fill_outbox(tutti_party *party);
@@ -76,6 +81,21 @@ TUTTI_MUST_USE tutti_status tutti_party_take_chunk(tutti_party *party,
                                                    const tutti_message *data);
 void tutti_party_take_credit(tutti_party *party, const Tutti__V1__Credit *credit);
 void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agreed);
+
+/* secrecy.c. The first three need the lock. */
+
+/* At once, or with secure aggregation when the handshake is complete. */
+TUTTI_MUST_USE tutti_status tutti_party_begin_job(tutti_party *party,
+                                                  const Tutti__V1__Start *start);
+TUTTI_MUST_USE tutti_status tutti_party_take_offer(tutti_party *party,
+                                                   const Tutti__V1__Offer *offer);
+TUTTI_MUST_USE tutti_status
+tutti_party_take_confirmation(tutti_party *party, const Tutti__V1__Confirmation *confirmation);
+TUTTI_MUST_USE tutti_status tutti_party_check_call(const tutti_group *group,
+                                                   const tutti_collective *call);
+/* Before a call's flight. A failure is the session's. */
+TUTTI_MUST_USE tutti_status tutti_party_draw_veil(tutti_party *party, tutti_group *group,
+                                                  const tutti_collective *call);
 
 /* dialogue.c: the notes that are not about one call. These need the lock too. */
 

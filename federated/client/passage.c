@@ -14,6 +14,7 @@ Tutti__V1__Hello tutti_passage_hello(const tutti_passage *passage)
     hello.parties = config->text[TUTTI_KEY_PARTIES];
     hello.peer_timeout_ms = (uint64_t)config->number[TUTTI_KEY_PEER_TIMEOUT];
     hello.window_bytes = (uint64_t)config->number[TUTTI_KEY_WINDOW];
+    hello.secure_aggregation = config->number[TUTTI_KEY_SECURE_AGGREGATION] != 0;
     hello.min_parties = (uint32_t)tutti_config_int(config, TUTTI_KEY_MIN_PARTIES, 0);
     hello.join_grace_ms = (uint64_t)config->number[TUTTI_KEY_JOIN_GRACE];
     return hello;

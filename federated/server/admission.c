@@ -150,6 +150,12 @@ tutti_status tutti_admit_delegate(tutti_delegate *delegate, const Tutti__V1__Hel
         hello->window_bytes < TUTTI_LEAST_WINDOW_BYTES ||
         (hello->session_secret.len != TUTTI_SECRET_BYTES && !hello->only_checks))
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "the party's job, window or secret is out of range");
+    if (!hello->secure_aggregation &&
+        delegate->forum->venue->gate.config.number[TUTTI_KEY_SECURE_AGGREGATION])
+        return TUTTI_FAIL(
+            TUTTI_ERR_MISMATCH,
+            "the aggregator requires secure_aggregation=on, and this party does not have it");
+    claim->is_secure = hello->secure_aggregation;
     if (!hello->only_checks)
         memcpy(delegate->secret, hello->session_secret.data, sizeof delegate->secret);
     claim->peer_timeout_ms = tutti_duration_from_wire(hello->peer_timeout_ms);

@@ -47,6 +47,20 @@ static bool describe_announced(const Tutti__V1__Call *note, int size, tutti_cont
     return tutti_same_signature(&signature, &input->record.signature);
 }
 
+static bool begin_upload(const tutti_chair *chair, tutti_contribution *input)
+{
+    const tutti_circle *circle = chair->circle;
+    input->carriage = tutti_carriage_of(&input->call, chair->member->claim.is_secure);
+    const tutti_carriage_terms terms = {input->carriage, tutti_rank_of_chair(chair), circle->size,
+                                        ((const tutti_exchange *)circle->state)->chunk_bytes};
+    if (!tutti_wire_call(&input->call, terms,
+                         input->starts ? input->starts + 2 * ((size_t)terms.size + 1) : NULL,
+                         &input->wire))
+        return false;
+    input->upload = tutti_upload_begin(&input->wire, terms.rank, terms.size, terms.chunk_bytes);
+    return true;
+}
+
 static bool is_between_calls(const tutti_contribution *input)
 {
     return !input->pending && input->upload.sent == input->upload.total;
@@ -65,15 +79,13 @@ tutti_status tutti_take_announcement(const tutti_chair *chair, const Tutti__V1__
         delegate->line.outbox.acknowledged < input->results_end)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it does not acknowledge its results");
     if (call->n_counts > 0 && !input->starts &&
-        !(input->starts = malloc(2 * ((size_t)circle->size + 1) * sizeof(size_t))))
+        !(input->starts = malloc(4 * ((size_t)circle->size + 1) * sizeof(size_t))))
         return TUTTI_OUT_OF_MEMORY();
     if (!tutti_record_from_wire(call->record, &input->record) ||
-        !describe_announced(call, circle->size, input))
+        !describe_announced(call, circle->size, input) || !begin_upload(chair, input))
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it announced an impossible call");
     input->pending = true;
     input->passed = input->record.number - 1;
-    input->upload = tutti_upload_begin(&input->call, tutti_rank_of_chair(chair), circle->size,
-                                       ((const tutti_exchange *)circle->state)->chunk_bytes);
     input->dealt_with = input->credited = 0;
     return TUTTI_OK;
 }

@@ -1,7 +1,7 @@
 /* Combines and forwards chunks as they arrive, and returns credit for them. */
 #include "federated/server/exchange.h"
 
-#include "reduce/reduce.h"
+#include "federated/secure/lanes.h"
 
 #include <stdlib.h>
 
@@ -136,16 +136,45 @@ static const tutti_arrival *arrival_for_current_call(const tutti_circle *circle,
                : NULL;
 }
 
-static void forward_arrivals(const tutti_circle *circle, int source)
+static void forward_oldest_arrival(const tutti_circle *circle, int source)
 {
     const tutti_collective *call = &((const tutti_exchange *)circle->state)->call;
     const tutti_call_shape *shape = &tutti_call_shapes[call->kind];
-    for (const tutti_arrival *arrival; (arrival = arrival_for_current_call(circle, source));) {
-        int to = shape->only_root_receives ? call->root : EVERYONE;
-        if (tutti_sends_block_per_peer(shape))
-            to = arrival->peer;
-        deliver_chunk(circle, to, source, source, arrival->offset, arrival->data);
-        discard_oldest_arrival(tutti_input_at(circle, source));
+    tutti_contribution *input = tutti_input_at(circle, source);
+    int to = shape->only_root_receives ? call->root : EVERYONE;
+    if (tutti_sends_block_per_peer(shape))
+        to = input->oldest->peer;
+    deliver_chunk(circle, to, source, source, input->oldest->offset, input->oldest->data);
+    discard_oldest_arrival(input);
+}
+
+/* The place in its upload of the chunk that is to be forwarded next, or SIZE_MAX after the last. */
+static size_t turn_of_source(const tutti_circle *circle, int source)
+{
+    const tutti_exchange *exchange = circle->state;
+    const tutti_contribution *input = tutti_input_at(circle, source);
+    const tutti_arrival *arrival = arrival_for_current_call(circle, source);
+    if (!arrival && (input->record.number != exchange->record.number || input->upload.nbytes == 0))
+        return SIZE_MAX;
+    return (arrival ? arrival->offset : input->upload.offset) / exchange->chunk_bytes *
+               (size_t)circle->size +
+           (size_t)(arrival ? arrival->peer : input->upload.peer);
+}
+
+/* A party that reduces for itself gets each chunk's inputs together, and so holds few at a time. */
+static void forward_in_step(const tutti_circle *circle)
+{
+    for (;;) {
+        size_t turn = SIZE_MAX;
+        for (int source = 0; source < circle->size; source++)
+            turn = tutti_min_size(turn, turn_of_source(circle, source));
+        for (int source = 0; source < circle->size; source++)
+            if (turn == SIZE_MAX || (turn_of_source(circle, source) == turn &&
+                                     !arrival_for_current_call(circle, source)))
+                return;
+        for (int source = 0; source < circle->size; source++)
+            if (turn_of_source(circle, source) == turn)
+                forward_oldest_arrival(circle, source);
     }
 }
 
@@ -153,14 +182,18 @@ static void forward_arrivals(const tutti_circle *circle, int source)
 static void combine_oldest_arrivals(const tutti_circle *circle, size_t nbytes)
 {
     const tutti_exchange *exchange = circle->state;
-    const tutti_kernel kernel =
-        tutti_best_kernels()->combine[exchange->call.type][exchange->call.op];
+    const tutti_collective *call = &exchange->call;
     uint8_t **partials = exchange->partials;
     for (int rank = 0; rank < circle->size; rank++)
         partials[rank] = tutti_input_at(circle, rank)->oldest->data->bytes;
-    tutti_combine_in_order(kernel, partials, circle->size, nbytes);
-    tutti_finish_reduction(exchange->call.type, exchange->call.op, partials[0], nbytes,
-                           circle->size);
+    if (exchange->carriage == TUTTI_CARRIED_MASKED) {
+        tutti_combine_in_order(tutti_lane_adder(tutti_lane_bytes(call->type)), partials,
+                               circle->size, nbytes);
+        return;
+    }
+    tutti_combine_in_order(tutti_best_kernels()->combine[call->type][call->op], partials,
+                           circle->size, nbytes);
+    tutti_finish_reduction(call->type, call->op, partials[0], nbytes, circle->size);
 }
 
 static void deliver_result(const tutti_circle *circle, const tutti_arrival *result)
@@ -204,11 +237,15 @@ static void reduce_complete_chunks(const tutti_circle *circle)
 
 static void deal_with_arrivals(const tutti_circle *circle, int first_source, int last_source)
 {
-    if (tutti_call_shapes[((const tutti_exchange *)circle->state)->call.kind].reduces)
+    const tutti_exchange *exchange = circle->state;
+    if (tutti_call_shapes[exchange->call.kind].reduces)
         reduce_complete_chunks(circle);
+    else if (exchange->carriage == TUTTI_CARRIED_REVEALED)
+        forward_in_step(circle);
     else
         for (int source = first_source; source <= last_source; source++)
-            forward_arrivals(circle, source);
+            while (arrival_for_current_call(circle, source))
+                forward_oldest_arrival(circle, source);
     return_credit(circle);
 }
 
@@ -218,10 +255,11 @@ void tutti_exchange_begin_call(const tutti_circle *circle)
     const tutti_contribution *first = tutti_input_at(circle, 0);
     exchange->record = first->record;
     /* Rank 0 may announce its next call while this one still needs the layout. */
-    exchange->call = first->call;
-    if (first->call.blocks.starts)
-        exchange->call.blocks.starts =
-            memcpy(exchange->starts, first->starts, ((size_t)circle->size + 1) * sizeof(size_t));
+    exchange->carriage = first->carriage;
+    exchange->call = first->wire;
+    if (first->wire.blocks.starts)
+        exchange->call.blocks.starts = memcpy(exchange->starts, first->wire.blocks.starts,
+                                              ((size_t)circle->size + 1) * sizeof(size_t));
     exchange->call.recv_blocks = exchange->call.blocks;
 
     Tutti__V1__Agreed agreed = TUTTI__V1__AGREED__INIT;
@@ -232,7 +270,7 @@ void tutti_exchange_begin_call(const tutti_circle *circle)
         tutti_contribution *input = tutti_input_at(circle, rank);
         input->pending = false;
         input_bytes += input->upload.total;
-        if (tutti_due_bytes(&input->call, rank, circle->size) == 0)
+        if (tutti_due_bytes(&input->wire, rank, circle->size) == 0)
             tutti_delegate_post(delegate_in_circle(circle, rank),
                                 TUTTI_AGGREGATOR_NOTE(AGREED, agreed, &agreed));
     }

@@ -4,6 +4,7 @@
 #ifndef TUTTI_FEDERATED_SERVER_EXCHANGE_H
 #define TUTTI_FEDERATED_SERVER_EXCHANGE_H
 
+#include "federated/rpc/carriage.h"
 #include "federated/server/forum.h"
 
 typedef struct tutti_arrival tutti_arrival;
@@ -11,10 +12,11 @@ typedef struct tutti_arrival tutti_arrival;
 /* A party's latest call, and how far its input has come. */
 typedef struct {
     tutti_call_record record;
-    tutti_collective call; /* without buffers */
-    size_t *starts;        /* room for its layouts */
-    bool pending;          /* not yet agreed */
-    uint64_t passed;       /* the party is known to be past every call up to this one */
+    tutti_collective call, wire; /* without buffers */
+    tutti_carriage carriage;
+    size_t *starts;  /* room for their layouts */
+    bool pending;    /* not yet agreed */
+    uint64_t passed; /* the party is known to be past every call up to this one */
     tutti_upload upload;
     size_t dealt_with, credited;
     tutti_arrival *oldest, *newest; /* chunks that wait for other parties */
@@ -25,7 +27,8 @@ typedef struct {
 typedef struct {
     size_t chunk_bytes;
     tutti_call_record record; /* of the call that was last agreed */
-    tutti_collective call;
+    tutti_collective call;    /* as it travels */
+    tutti_carriage carriage;
     size_t *starts;
     bool credit_is_held; /* some party reads too slowly */
     uint8_t **partials;  /* by rank */

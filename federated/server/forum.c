@@ -35,10 +35,12 @@ static tutti_status start_federated_job(void *context, tutti_job *job)
     char *names[TUTTI_MOST_PARTIES];
     for (int rank = 0; rank < job->size; rank++)
         names[rank] = job->members[rank]->claim.name;
-    tutti_minute_job_start(&((tutti_forum *)context)->venue->minutes, job->name, names, job->size);
+    tutti_minute_job_start(&((tutti_forum *)context)->venue->minutes, job->name, names, job->size,
+                           job->members[0]->claim.is_secure);
     Tutti__V1__Start start = TUTTI__V1__START__INIT;
     start.n_names = (size_t)job->size;
     start.names = names;
+    start.secure_aggregation = job->members[0]->claim.is_secure;
     start.peer_timeout_ms = (uint64_t)job->peer_timeout_ms;
     start.chunk_bytes = (uint32_t)chunk_bytes;
     for (int rank = 0; rank < job->size; rank++) {
@@ -336,6 +338,10 @@ static tutti_status take_party_note(tutti_delegate *delegate, const tutti_party_
         return take_party_call(delegate, note->call);
     case TUTTI__V1__PARTY_NOTE__BODY_ENROLMENT:
         return take_party_enrolment(delegate, note->enrolment);
+    case TUTTI__V1__PARTY_NOTE__BODY_OFFER:
+        return tutti_pass_on_offer(delegate, note->offer);
+    case TUTTI__V1__PARTY_NOTE__BODY_CONFIRMATION:
+        return tutti_pass_on_confirmation(delegate, note->confirmation);
     case TUTTI__V1__PARTY_NOTE__BODY_REMARK:
         take_party_remark(delegate, note->remark);
         break;

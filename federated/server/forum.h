@@ -42,6 +42,7 @@ struct tutti_delegate {
     char *roster; /* its own list, or a copy of the one that stands in for it */
     size_t window_bytes;
 
+    int handshake_notes;
     tutti_line line;
     bool has_mail;
     tutti_delegate *next_with_mail;
@@ -55,6 +56,7 @@ struct tutti_forum {
     tutti_delegate *delegates;
     tutti_delegate *with_mail; /* those that the transport should look at */
     bool lobby_has_changed;
+    unsigned parties_edition; /* of the gate, as the lobby last followed it */
 };
 
 /* forum.c: the notes */
@@ -117,6 +119,12 @@ void tutti_lobby_review(tutti_forum *forum);
 void tutti_lobby_follow_gate(tutti_forum *forum);
 bool tutti_lobby_can_spare(const tutti_member *member);
 tutti_phrase tutti_lobby_explain_wait(const tutti_delegate *delegate);
+
+/* courier.c */
+
+TUTTI_MUST_USE tutti_status tutti_pass_on_offer(tutti_delegate *sender, Tutti__V1__Offer *offer);
+TUTTI_MUST_USE tutti_status tutti_pass_on_confirmation(tutti_delegate *sender,
+                                                       Tutti__V1__Confirmation *confirmation);
 
 /* overview.c */
 

@@ -83,6 +83,8 @@ static tutti_status adopt_reloadable_keys(tutti_gate *gate, const tutti_config *
         (config->text[TUTTI_KEY_CRL] && !fresh->text[TUTTI_KEY_CRL]))
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "it takes a restart to drop crl, or to switch between "
                                             "parties and world_size or between TLS and plain text");
+    gate->parties_edition += fresh->text[TUTTI_KEY_PARTIES] &&
+                             strcmp(fresh->text[TUTTI_KEY_PARTIES], tutti_gate_parties(gate)) != 0;
     for (size_t i = 0; i < TUTTI_COUNT_OF(reloadable); i++) {
         const tutti_key key = reloadable[i];
         if (fresh->text[key])

@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     tutti_config config; /* with the latest `parties` and paths */
     tutti_identity identity;
+    unsigned parties_edition; /* grows when `parties` changes */
     uint64_t config_stamp, identity_stamp, crl_stamp;
 } tutti_gate;
 

@@ -134,18 +134,23 @@ void tutti_lobby_review(tutti_forum *forum)
     }
 }
 
-/* Running jobs keep their members. The others assemble again, under the new list. */
+/* Running jobs keep their members. Under a new list of parties, the others assemble again. */
 void tutti_lobby_follow_gate(tutti_forum *forum)
 {
+    const tutti_gate *gate = &forum->venue->gate;
+    const bool has_new_parties = forum->parties_edition != gate->parties_edition;
+    forum->parties_edition = gate->parties_edition;
     for (tutti_delegate *delegate = forum->delegates; delegate; delegate = delegate->next) {
         const tutti_job *job = delegate->member.job;
-        if (job && !job->running) {
+        const bool runs = job && job->running;
+        const bool may_stay = delegate->stage == TUTTI_DELEGATE_DISMISSED ||
+                              (runs ? tutti_gate_check_revocation : tutti_gate_check_standing)(
+                                  gate, &delegate->applicant) == TUTTI_OK;
+        if (job && !runs && (has_new_parties || !may_stay)) {
             tutti_registry_unseat(&forum->registry, &delegate->member);
             delegate->stage = TUTTI_DELEGATE_WAITING;
         }
-        if (delegate->stage != TUTTI_DELEGATE_DISMISSED &&
-            (delegate->member.job ? tutti_gate_check_revocation : tutti_gate_check_standing)(
-                &forum->venue->gate, &delegate->applicant) != TUTTI_OK)
+        if (!may_stay)
             tutti_delegate_put_out(delegate, TUTTI_ERR_AUTH, tutti_last_error());
     }
     forum->lobby_has_changed = true;

@@ -135,12 +135,15 @@ void tutti_minute_departure(tutti_minutes *minutes, const char *job, const tutti
     minute_party(&minutes->audit, "left", job, party, why);
 }
 
-void tutti_minute_job_start(tutti_minutes *minutes, const char *job, char *const *names, int size)
+void tutti_minute_job_start(tutti_minutes *minutes, const char *job, char *const *names, int size,
+                            bool is_secure)
 {
     if (!tutti_audit_begin(&minutes->audit, "job_started"))
         return;
     tutti_audit_text(&minutes->audit, "job", job);
     tutti_audit_list(&minutes->audit, "parties", names, size);
+    if (is_secure)
+        tutti_audit_text(&minutes->audit, "secure_aggregation", "on");
     end_minute(&minutes->audit);
 }
 

@@ -38,7 +38,8 @@ void tutti_minute_resumption(tutti_minutes *minutes, const char *job, const tutt
 void tutti_minute_departure(tutti_minutes *minutes, const char *job, const tutti_applicant *party,
                             const tutti_cause *why);
 
-void tutti_minute_job_start(tutti_minutes *minutes, const char *job, char *const *names, int size);
+void tutti_minute_job_start(tutti_minutes *minutes, const char *job, char *const *names, int size,
+                            bool is_secure);
 /* `group` is NULL or empty for the whole job. `nbytes` is what all parties send. */
 void tutti_minute_call(tutti_minutes *minutes, const char *job, const tutti_group_label *group,
                        const tutti_call_record *call, size_t nbytes);

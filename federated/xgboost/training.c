@@ -90,7 +90,7 @@ static void minute_training_call(tutti_training *training,
     if (training->sequence == 0) {
         tutti_log(verbosity_of_training(training), TUTTI_LOG_INFO, "job '%s' started with %d ranks",
                   TUTTI_TRAINING_NAME, training->size);
-        tutti_minute_job_start(minutes, TUTTI_TRAINING_NAME, names, training->size);
+        tutti_minute_job_start(minutes, TUTTI_TRAINING_NAME, names, training->size, false);
     }
     tutti_call_record record = tutti_xgboost_record(requests[requests[0]->root]);
     if (record.signature.kind == TUTTI_CALL_ALLGATHERV)

@@ -21,7 +21,9 @@ tutti_status tutti_comm_report(tutti_comm *comm, const char *call, uint64_t numb
     /* These two say for themselves which call they are about. */
     if (cause->status == TUTTI_ERR_MISMATCH || cause->status == TUTTI_ERR_TIMEOUT)
         return TUTTI_FAIL(cause->status, "%s", cause->text);
-    return TUTTI_FAIL(cause->status, "%s: %s", comm->failed_call.text, cause->text);
+    const char *detail = comm->group->private_detail.text;
+    return TUTTI_FAIL(cause->status, "%s: %s%s%s", comm->failed_call.text, cause->text,
+                      *detail ? ": " : "", detail);
 }
 
 static bool is_inherited(const tutti_comm *comm)

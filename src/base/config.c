@@ -146,9 +146,6 @@ static tutti_status settle_key(tutti_config *config, tutti_key key, tutti_audien
                           "backend=%s or remove it",
                           about->name, federated ? "federated" : "socket",
                           federated ? "socket" : "federated");
-    if (asks && wanted && about->reserved)
-        return TUTTI_FAIL(TUTTI_ERR_UNSUPPORTED, "tutti %s does not support this setting of %s",
-                          TUTTI_VERSION, about->name);
     if (!wanted) {
         free(config->text[key]);
         config->text[key] = NULL;
@@ -161,7 +158,30 @@ static tutti_status settle_key(tutti_config *config, tutti_key key, tutti_audien
                                                                    : about->fallback);
 }
 
-static tutti_status check_federation(const tutti_config *config)
+static tutti_status check_secrecy(const tutti_config *config, tutti_audience side)
+{
+    const char *protocol = config->text[TUTTI_KEY_PROTOCOL];
+    if (!config->number[TUTTI_KEY_SECURE_AGGREGATION])
+        return config->text[TUTTI_KEY_PEERS]
+                   ? TUTTI_FAIL(TUTTI_ERR_CONFIG,
+                                "peers would be unused without secure_aggregation=on")
+                   : TUTTI_OK;
+    if (config->number[TUTTI_KEY_INSECURE])
+        return TUTTI_FAIL(
+            TUTTI_ERR_CONFIG,
+            "secure_aggregation=on needs certificates, so it cannot go with insecure=on");
+    if (protocol && strcmp(protocol, "tutti") != 0)
+        return TUTTI_FAIL(TUTTI_ERR_CONFIG,
+                          "secure_aggregation=on cannot go with protocol=%s, whose clients lack it",
+                          protocol);
+    if (side == TUTTI_FOR_RANKS && !config->text[TUTTI_KEY_PARTIES])
+        return TUTTI_FAIL(TUTTI_ERR_CONFIG,
+                          "secure_aggregation=on needs parties=a,b,c in this party's own config, "
+                          "or the aggregator could choose its partners");
+    return TUTTI_OK;
+}
+
+static tutti_status check_federation(const tutti_config *config, tutti_audience side)
 {
     static const tutti_key files[] = {TUTTI_KEY_CA, TUTTI_KEY_CERT, TUTTI_KEY_KEY, TUTTI_KEY_CRL};
     const bool insecure = config->number[TUTTI_KEY_INSECURE];
@@ -187,7 +207,7 @@ static tutti_status check_federation(const tutti_config *config)
     if (size && tutti_config_int(config, TUTTI_KEY_MIN_PARTIES, 0) > size)
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "min_parties=%s is more than the job's %d parties",
                           config->text[TUTTI_KEY_MIN_PARTIES], size);
-    return TUTTI_OK;
+    return check_secrecy(config, side);
 }
 
 /* A server reads its files again later, when the host may have changed its directory. */
@@ -213,7 +233,7 @@ static tutti_status settle_keys(tutti_config *config, tutti_audience side)
 #endif
     for (tutti_key key = 0; key < TUTTI_KEY_COUNT; key++)
         TUTTI_TRY(settle_key(config, key, side));
-    return tutti_config_is_federated(config) ? check_federation(config) : TUTTI_OK;
+    return tutti_config_is_federated(config) ? check_federation(config, side) : TUTTI_OK;
 }
 
 static tutti_status check_rank_in_range(const tutti_config *config)

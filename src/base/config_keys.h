@@ -115,7 +115,6 @@ typedef struct {
     bool may_be_empty; /* which then means unset */
     bool protects;     /* a backend that lacks it must not ignore it */
     bool secret;
-    bool reserved; /* this release takes no value for it but the default */
 } tutti_key_info;
 
 const tutti_key_info *tutti_key_about(tutti_key key);

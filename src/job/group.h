@@ -22,12 +22,13 @@ struct tutti_group {
     tutti_session *session;
     uint64_t id; /* TUTTI_WHOLE_JOB, or from tutti_group_id */
     tutti_group_label label;
-    atomic_int rank, size; /* -1 until known */
-    int *job_ranks;        /* by rank; NULL for the whole job */
-    void *state;           /* the backend's */
-    int bell;              /* for the thread that makes its calls */
-    bool enrolled;         /* the service thread may know of it */
-    atomic_bool ended;     /* all its ranks have left it */
+    atomic_int rank, size;       /* -1 until known */
+    int *job_ranks;              /* by rank; NULL for the whole job */
+    void *state;                 /* the backend's */
+    int bell;                    /* for the thread that makes its calls */
+    bool enrolled;               /* the service thread may know of it */
+    atomic_bool ended;           /* all its ranks have left it */
+    tutti_phrase private_detail; /* of a failure: for this rank's own message, and never sent */
     tutti_group_watch watch;
     tutti_history history;
 };

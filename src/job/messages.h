@@ -15,6 +15,7 @@ typedef struct {
     int rank;                    /* TUTTI_NO_RANK for any */
     int world_size;
     int64_t peer_timeout_ms;
+    bool is_secure; /* it asks for secure aggregation */
     bool certified; /* a certificate vouches for the name */
 } tutti_claim;
 

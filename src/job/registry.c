@@ -253,6 +253,11 @@ bool tutti_registry_fits(const tutti_registry *registry, tutti_member *member, t
             TUTTI_ERR_MISMATCH, member->rank,
             "the lists of parties differ: %s has parties=%.300s, %s has parties=%.300s",
             tutti_describe_member(first).text, first->roster, who.text, member->roster);
+    else if (first && claim->is_secure != first->claim.is_secure)
+        *cause = tutti_make_cause(TUTTI_ERR_MISMATCH, member->rank,
+                                  "%s has secure_aggregation=on, and %s does not",
+                                  claim->is_secure ? who.text : tutti_describe_member(first).text,
+                                  claim->is_secure ? tutti_describe_member(first).text : who.text);
     else if (first && claim->world_size != first->claim.world_size)
         *cause = tutti_make_cause(TUTTI_ERR_MISMATCH, member->rank,
                                   "world sizes differ: %s has world_size=%d, %s has world_size=%d",

@@ -44,6 +44,18 @@ static inline bool float_rules_differ(uint64_t rules)
     return (rules & ~(uint64_t)FLOAT_STICKY_FLAGS) != FLOAT_RULES_DEFAULT;
 }
 
+uint64_t tutti_enter_default_float_rules(void)
+{
+    const uint64_t rules = get_float_rules();
+    set_float_rules(FLOAT_RULES_DEFAULT);
+    return rules;
+}
+
+void tutti_restore_float_rules(uint64_t rules)
+{
+    set_float_rules(rules);
+}
+
 void tutti_combine(tutti_kernel kernel, void *out, const void *a, const void *b, size_t nbytes)
 {
     const uint64_t rules = get_float_rules();
@@ -73,10 +85,9 @@ void tutti_finish_reduction(tutti_type type, tutti_op op, void *data, size_t nby
 {
     if (op != TUTTI_AVG || ranks == 1)
         return;
-    const uint64_t rules = get_float_rules();
-    set_float_rules(FLOAT_RULES_DEFAULT);
+    const uint64_t rules = tutti_enter_default_float_rules();
     tutti_best_kernels()->divide[type](data, nbytes, ranks);
-    set_float_rules(rules);
+    tutti_restore_float_rules(rules);
 }
 
 const tutti_kernel_set *tutti_best_kernels(void)

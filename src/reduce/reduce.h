@@ -27,8 +27,12 @@ typedef enum { TUTTI_ISA_PORTABLE, TUTTI_ISA_AVX2, TUTTI_ISA_AVX512, TUTTI_ISAS 
 const tutti_kernel_set *tutti_kernels_for(tutti_isa isa);
 const tutti_kernel_set *tutti_best_kernels(void);
 
-/* Run a kernel under default floating-point rules, whatever rounding, flushing or traps the host
- * has chosen for this thread. */
+/* Between these two, default floating-point rules hold, whatever rounding, flushing or traps the
+ * host has chosen for this thread. */
+uint64_t tutti_enter_default_float_rules(void);
+void tutti_restore_float_rules(uint64_t rules);
+
+/* Runs a kernel under those rules. */
 void tutti_combine(tutti_kernel kernel, void *out, const void *a, const void *b, size_t nbytes);
 /* Combines one input for each rank into the first, in the one order. Overwrites the others. */
 void tutti_combine_in_order(tutti_kernel kernel, uint8_t *const *inputs, int ranks, size_t nbytes);

@@ -174,6 +174,12 @@ static void carry(fuzzed_party *self, size_t spoiled)
     tutti_forum_check_mail(self->delegate, false);
 }
 
+static void reload_parties(tutti_forum *forum)
+{
+    forum->venue->gate.parties_edition++;
+    tutti_lobby_follow_gate(forum);
+}
+
 static void act(fuzzed_party *parties, tutti_forum *forum, tutti_reader *input)
 {
     fuzzed_party *self = &parties[fuzz_choice(input, PARTIES)];
@@ -199,7 +205,7 @@ static void act(fuzzed_party *parties, tutti_forum *forum, tutti_reader *input)
     else if (action == 8)
         dial(self, forum);
     else if (action == 9)
-        tutti_lobby_follow_gate(forum);
+        reload_parties(forum);
     else
         for (int i = 0; i < 4 * PARTIES; i++)
             carry(&parties[i % PARTIES], SIZE_MAX);

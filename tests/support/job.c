@@ -127,6 +127,14 @@ static void add_default(char *config, size_t capacity, const char *key, const ch
         tutti_append(config, capacity, " %s", pairs);
 }
 
+static tutti_phrase roster_of(const test_job *job)
+{
+    tutti_phrase roster = {"parties=p0"};
+    for (int rank = 1; rank < job->size; rank++)
+        tutti_append(roster.text, sizeof roster.text, ",p%d", rank);
+    return roster;
+}
+
 void job_start_server(test_job *job)
 {
     rank_outcome *outcome = &job->board->outcomes[THE_SERVER];
@@ -145,8 +153,9 @@ void job_start_server(test_job *job)
     if (job->medium != OVER_FEDERATED) {
         add_default(config, sizeof config, "backend=", "backend=socket");
     } else {
-        add_default(config, sizeof config,
-                    "parties=", tutti_make_phrase("world_size=%d", job->size).text);
+        add_default(config, sizeof config, "parties=",
+                    job->secure ? roster_of(job).text
+                                : tutti_make_phrase("world_size=%d", job->size).text);
         if (!strstr(config, "insecure=") && !strstr(config, "cert="))
             tutti_append(config, sizeof config, " %s", pki_server_keys().text);
     }
@@ -211,6 +220,9 @@ void job_start_rank(test_job *job, int rank)
                      strstr(given, "insecure=")
                          ? ""
                          : pki_party_keys(tutti_make_phrase("p%d", rank).text).text);
+    if (job->secure)
+        tutti_append(defaults, sizeof defaults, " secure_aggregation=on reveal_to_peers=on %s",
+                     roster_of(job).text);
     setenv("TUTTI_CONFIG", defaults, 1);
     if (job->prepare)
         job->prepare(job, rank);

@@ -17,10 +17,11 @@ typedef enum {
 } medium;
 
 #ifdef TUTTI_WITH_FEDERATED
-enum { MEDIA = OVER_FEDERATED + 1 };
+enum { WITH_FEDERATED = 1 };
 #else
-enum { MEDIA = OVER_FEDERATED };
+enum { WITH_FEDERATED = 0 };
 #endif
+enum { MEDIA = OVER_FEDERATED + WITH_FEDERATED };
 
 /* gRPC 1.51 opens these when it is first used, and keeps them until the process ends. */
 enum { GRPC_DESCRIPTORS = 2 };
@@ -49,6 +50,7 @@ struct test_job {
     medium medium;
     int size;
     bool embedded, server_assigns_ranks;
+    bool secure; /* federated parties get a roster, secure_aggregation and reveal_to_peers */
     const char *keys, *server_keys; /* over the defaults */
     const char *rank_keys[16];
     const void *argument;

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdbool.h>
+
 #include <string.h>
 
 typedef struct {
@@ -112,6 +113,48 @@ uint64_t reference_reduction(tutti_type type, tutti_op op, uint64_t *values, int
         for (size_t i = 0; i < left / 2; i++)
             values[i] = reference_step(type, op, values[2 * i], values[2 * i + 1]);
     return op == TUTTI_AVG && ranks > 1 ? reference_quotient(type, values[0], ranks) : values[0];
+}
+
+__extension__ typedef __int128 wide;
+
+uint64_t element_of(tutti_type type, double value)
+{
+    return encode(format_of(type), value);
+}
+
+uint64_t fit_fixed_point(fixed_point form, uint64_t element)
+{
+    const double value = decode(format_of(form.type), element);
+    const double limit =
+        ldexp(0.99, form.type == TUTTI_F64 ? 63 : 63 - form.fraction_bits) / form.ranks;
+    const double near = form.type == TUTTI_F16 ? fmin(limit, 65504) : limit;
+    return fabs(value) <= limit ? element : element_of(form.type, element & 1 ? -near : near);
+}
+
+uint64_t reference_fixed_sum(fixed_point form, tutti_op op, const uint64_t *values)
+{
+    const float_format format = format_of(form.type);
+    const int point = form.type == TUTTI_F64 ? 64 : form.fraction_bits;
+    wide sum = 0;
+    for (int rank = 0; rank < form.ranks; rank++)
+        sum += (wide)nearbyint(ldexp(decode(format, values[rank]), point));
+
+    /* Drops the bits that the type cannot hold, so that what is left is exact in a double. */
+    wide kept = sum < 0 ? -sum : sum;
+    const int lowest = 1 - (int)ones(format.exponent_bits - 1) - format.fraction_bits;
+    int dropped = 0;
+    bool half = false;
+    bool beyond = false;
+    for (; kept >> (format.fraction_bits + 1) != 0 || dropped - point < lowest;
+         dropped++, kept /= 2) {
+        beyond |= half;
+        half = kept % 2;
+    }
+    kept += half && (beyond || kept % 2);
+    const uint64_t rounded =
+        encode(format, ldexp(sum < 0 ? -(double)kept : (double)kept, dropped - point));
+    return op == TUTTI_AVG && form.ranks > 1 ? reference_quotient(form.type, rounded, form.ranks)
+                                             : rounded;
 }
 
 static uint64_t special_float(float_format format, uint64_t choice, uint64_t noise)

@@ -31,4 +31,17 @@ uint64_t reference_quotient(tutti_type type, uint64_t a, int divisor);
 /* Overwrites `values`, which has one for each rank. */
 uint64_t reference_reduction(tutti_type type, tutti_op op, uint64_t *values, int ranks);
 
+/* Secure aggregation's sums of floating values. */
+typedef struct {
+    tutti_type type;
+    int fraction_bits, ranks;
+} fixed_point;
+
+/* An element that is too large, or no number, gives way to one near the limit. */
+uint64_t fit_fixed_point(fixed_point form, uint64_t element);
+uint64_t reference_fixed_sum(fixed_point form, tutti_op op, const uint64_t *values);
+
+/* The nearest element. */
+uint64_t element_of(tutti_type type, double value);
+
 #endif

@@ -87,7 +87,7 @@ static tutti_status run_in_groups(tutti_comm *comm, uint64_t *state, size_t most
 static tutti_status take_step(tutti_comm *comm, uint64_t *state, size_t most_bytes, int depth)
 {
     const int dice = random_below(state, 8);
-    if (dice == 0 && depth < MOST_DEPTH)
+    if (dice == 0 && depth < MOST_DEPTH && !is_secure(comm))
         return run_in_groups(comm, state, most_bytes, depth);
     if (dice <= 2)
         return run_several_at_once(comm, state, most_bytes);

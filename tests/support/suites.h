@@ -8,9 +8,9 @@ typedef void suite_filler(TCase *tests);
 
 suite_filler add_api_tests, add_chaos_tests, add_config_tests, add_conformance_tests,
     add_absence_tests, add_resume_tests, add_failure_tests, add_federation_tests, add_group_tests,
-    add_guest_tests, add_request_tests, add_huge_tests, add_joining_tests, add_kernel_tests,
-    add_network_tests, add_resource_tests, add_shared_memory_tests, add_sweep_tests,
-    add_traffic_tests;
+    add_secrecy_tests, add_guest_tests, add_request_tests, add_huge_tests, add_joining_tests,
+    add_kernel_tests, add_network_tests, add_resource_tests, add_shared_memory_tests,
+    add_sweep_tests, add_traffic_tests;
 
 #define ADD_ON_EVERY_MEDIUM(tests, test) tcase_add_loop_test(tests, test, 0, MEDIA)
 #define ADD_FOR_EACH(tests, test, table)                                                           \

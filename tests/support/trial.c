@@ -9,6 +9,8 @@ struct trial_state {
     trial plan;
     int rank, size;
     size_t width;
+    bool in_fixed_point;
+    fixed_point form;
     size_t counts[MOST_TEST_RANKS], recv_counts[MOST_TEST_RANKS];
     uint8_t *send, *recv;
     size_t sent, received; /* elements */
@@ -42,12 +44,18 @@ static void make_period(const trial_state *state, int source, size_t first, size
     const trial *plan = &state->plan;
     for (size_t i = 0; i < count && i < PERIOD; i++) {
         uint64_t values[MOST_TEST_RANKS];
-        for (int rank = 0; rank < (source == COMBINED ? state->size : 1); rank++)
+        values[0] = 0;
+        for (int rank = 0; rank < (source == COMBINED ? state->size : 1); rank++) {
             values[rank] = sample_element(plan->type, plan->seed,
                                           source == COMBINED ? rank : source, (first + i) % PERIOD);
-        const uint64_t value = source == COMBINED
-                                   ? reference_reduction(plan->type, plan->op, values, state->size)
-                                   : values[0];
+            if (state->in_fixed_point)
+                values[rank] = fit_fixed_point(state->form, values[rank]);
+        }
+        uint64_t value = values[0];
+        if (source == COMBINED)
+            value = state->in_fixed_point
+                        ? reference_fixed_sum(state->form, plan->op, values)
+                        : reference_reduction(plan->type, plan->op, values, state->size);
         memcpy(period + i * state->width, &value, state->width);
     }
 }
@@ -209,6 +217,12 @@ static void open_trial(tutti_comm *comm, trial plan, trial_state *state)
                                         ? block_count(state, other, state->rank)
                                         : state->counts[other];
     }
+    state->in_fixed_point = is_secure(comm) && tutti_call_shapes[plan.kind].reduces &&
+                            plan.type >= TUTTI_F16 &&
+                            (plan.op == TUTTI_SUM || plan.op == TUTTI_AVG);
+    if (state->in_fixed_point)
+        state->form = (fixed_point){
+            plan.type, (int)strtol(tutti_setting(comm, "fraction_bits"), NULL, 10), state->size};
     lay_out_buffers(state);
     fill_with_input(state, state->send, state->sent);
     state->status = plan.as_request ? start_the_request(comm, state) : make_the_call(comm, state);

@@ -17,6 +17,12 @@ typedef struct {
     bool as_request; /* where the kind has such a form */
 } trial;
 
+static inline bool is_secure(const tutti_comm *comm)
+{
+    const char *setting = tutti_setting(comm, "secure_aggregation");
+    return setting && !strcmp(setting, "on");
+}
+
 /* Returns a failure of the job. A wrong result, a changed input or a stray write ends the process.
  */
 tutti_status run_trial(tutti_comm *comm, trial plan);

@@ -1,0 +1,46 @@
+/* How a job's parties come to share secrets, through an aggregator that they do not trust.
+ * docs/security.md specifies the steps. */
+#ifndef TUTTI_FEDERATED_SECURE_HANDSHAKE_H
+#define TUTTI_FEDERATED_SECURE_HANDSHAKE_H
+
+#include "federated/pki/identity.h"
+#include "federated/rpc/notes.h"
+#include "federated/secure/primitives.h"
+
+/* What a party holds once every other has signed the same transcript. */
+typedef struct {
+    int rank, size;
+    size_t chunk_bytes;
+    tutti_bits256 transcript;
+    tutti_bits256 common, own;
+    tutti_bits256 pairs[]; /* by rank */
+} tutti_keyring;
+
+/* Wipes it. Accepts NULL. */
+void tutti_keyring_free(tutti_keyring *keyring);
+
+/* The pointers outlive the handshake. */
+typedef struct {
+    const tutti_config *config;
+    const tutti_identity *identity;
+    char *const *names; /* by rank, and checked against `parties` */
+    int rank, size;
+    size_t chunk_bytes;
+    tutti_outbox *outbox;
+} tutti_handshake_terms;
+
+typedef struct tutti_handshake tutti_handshake;
+
+/* Posts this party's offer. The caller frees *handshake whether or not this succeeds. */
+TUTTI_MUST_USE tutti_status tutti_handshake_begin(const tutti_handshake_terms *terms,
+                                                  tutti_handshake **handshake);
+TUTTI_MUST_USE tutti_status tutti_handshake_take_offer(tutti_handshake *handshake,
+                                                       const Tutti__V1__Offer *offer);
+TUTTI_MUST_USE tutti_status tutti_handshake_take_confirmation(
+    tutti_handshake *handshake, const Tutti__V1__Confirmation *confirmation);
+/* Hands the keyring over. NULL until the handshake is complete. */
+tutti_keyring *tutti_handshake_finish(tutti_handshake *handshake);
+/* Wipes it. Accepts NULL. */
+void tutti_handshake_free(tutti_handshake *handshake);
+
+#endif
