@@ -62,6 +62,10 @@ foreach name : python.found() ? programs : []
          suite: name in ['cli', 'identity', 'operation'] ? 'timed' : 'busy',
          env: {'TUTTI_BUILD': meson.project_build_root()}, depends: steered)
 endforeach
+foreach name : federated ? ['dishonest', 'privacy'] : []
+    test(name, find_program('with-tools.sh'), args: files('test_' + name + '.py'), timeout: 300,
+         env: {'TUTTI_BUILD': meson.project_build_root()}, depends: steered)
+endforeach
 if federated and python.found()
     # XGBoost's own clients add nothing under a sanitizer, and take long.
     test('xgboost', python, timeout: 300, depends: cli,

@@ -8,13 +8,13 @@ source packaging/need.sh
 need python3-venv
 mkdir -p build/tools
 cd build/tools
-if [[ ! -e python.done ]]; then
+wheels=(numpy scipy cryptography grpcio==1.66.2 grpcio-health-checking==1.66.2 grpcio-tools==1.66.2)
+if [[ $(cat python.done 2>/dev/null) != "${wheels[*]}" ]]; then
     /usr/bin/python3 -m venv python
     # XGBoost's other dependency is NCCL, which only its GPU code loads.
     python/bin/pip install --quiet --no-compile --no-deps xgboost==3.2.0
-    python/bin/pip install --quiet --no-compile --no-warn-conflicts numpy scipy \
-        grpcio==1.66.2 grpcio-health-checking==1.66.2 grpcio-tools==1.66.2
-    touch python.done
+    python/bin/pip install --quiet --no-compile --no-warn-conflicts "${wheels[@]}"
+    echo "${wheels[*]}" >python.done
 fi
 if [[ ! -e debian.done ]] && command -v apt-get >/dev/null; then
     servers=(nginx libnginx-mod-stream prometheus tinyproxy-bin)
