@@ -7,11 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SAMPLE_RECORDS = 64, PATH_BYTES = 4096 };
+enum { SAMPLE_RECORDS = 64 };
 
 typedef struct {
     csv_table *table;
-    char path[PATH_BYTES];
+    bool keeps_gaps;
+    char path[CSV_PATH_BYTES];
     char *text;
     char separator;
 
@@ -41,18 +42,19 @@ static bool fail(reader *in, size_t line, const char *format, ...)
 
 /* ---- From the file to UTF-8 text ---- */
 
-static bool name_file(reader *in, const char *pattern, int rank)
+bool csv_path(const char *pattern, int rank, char path[CSV_PATH_BYTES])
 {
     size_t length = 0;
-    while (*pattern && length + 16 < sizeof in->path) {
+    while (*pattern && length + 16 < CSV_PATH_BYTES) {
         if (!strncmp(pattern, "{rank}", 6)) {
-            length += (size_t)snprintf(in->path + length, 16, "%d", rank);
+            length += (size_t)snprintf(path + length, 16, "%d", rank);
             pattern += 6;
         } else {
-            in->path[length++] = *pattern++;
+            path[length++] = *pattern++;
         }
     }
-    return !*pattern || fail(in, 0, "the path is too long");
+    path[length] = '\0';
+    return !*pattern;
 }
 
 static size_t utf16_to_utf8(const unsigned char *bytes, size_t nbytes, char *out)
@@ -196,7 +198,11 @@ static const char *next_field(const char *field)
 
 static bool is_missing(const char *field)
 {
-    return !*field || !strcmp(field, "?") || !strcmp(field, "NA");
+    static const char *const marks[] = {"", "?", "NA", "N/A", "n/a", "#N/A", "NULL", "null"};
+    for (size_t i = 0; i < sizeof marks / sizeof *marks; i++)
+        if (!strcmp(field, marks[i]))
+            return true;
+    return false;
 }
 
 static bool is_number(const char *field)
@@ -329,6 +335,7 @@ static bool keep_row(reader *in, size_t width)
                         in->count, table->columns);
         if (i >= table->columns)
             continue;
+        row[i] = NAN;
         if (is_missing(field))
             complete = false;
         else if (!parse_number(in, field, &row[i]))
@@ -340,8 +347,10 @@ static bool keep_row(reader *in, size_t width)
             in, in->record_line,
             "line %zu has a decimal point and line %zu a comma; remove thousands separators",
             in->point_line, in->comma_line);
-    table->rows += complete;
-    table->skipped += !complete;
+    if (complete || in->keeps_gaps)
+        table->rows++;
+    else
+        table->skipped++;
     return true;
 }
 
@@ -369,11 +378,12 @@ static bool read_rows(reader *in, size_t width)
     return false;
 }
 
-bool csv_read(const char *pattern, int rank, csv_table *table)
+static bool read_table(const char *pattern, int rank, bool keeps_gaps, csv_table *table)
 {
-    reader in = {.table = table};
+    reader in = {.table = table, .keeps_gaps = keeps_gaps};
     *table = (csv_table){0};
-    bool sound = name_file(&in, pattern, rank) && load_text(&in);
+    bool sound =
+        csv_path(pattern, rank, in.path) ? load_text(&in) : fail(&in, 0, "the path is too long");
     if (sound) {
         const size_t width = choose_separator(&in);
         sound = find_header(&in, width) && keep_names(&in) && read_rows(&in, width);
@@ -381,6 +391,16 @@ bool csv_read(const char *pattern, int rank, csv_table *table)
     free(in.text);
     free(in.fields);
     return sound;
+}
+
+bool csv_read(const char *pattern, int rank, csv_table *table)
+{
+    return read_table(pattern, rank, false, table);
+}
+
+bool csv_read_with_gaps(const char *pattern, int rank, csv_table *table)
+{
+    return read_table(pattern, rank, true, table);
 }
 
 void csv_free(csv_table *table)

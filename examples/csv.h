@@ -7,9 +7,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+enum { CSV_PATH_BYTES = 4096 };
+
 typedef struct {
     size_t columns, rows;
-    size_t skipped; /* rows with an empty, ? or NA field */
+    size_t skipped; /* rows with a missing value: an empty field, ?, NA, N/A, #N/A or NULL */
     char **names;
     double *values; /* row after row */
     /* "FILE:LINE: cause". It never shows a value, so it is safe to pass to other sites. */
@@ -20,5 +22,11 @@ typedef struct {
  */
 bool csv_read(const char *pattern, int rank, csv_table *table);
 void csv_free(csv_table *table);
+
+/* The same, but skips no row: a missing value becomes NAN. */
+bool csv_read_with_gaps(const char *pattern, int rank, csv_table *table);
+
+/* Writes `pattern` to `path` with `rank` in place of {rank}. False if that is too long. */
+bool csv_path(const char *pattern, int rank, char path[CSV_PATH_BYTES]);
 
 #endif

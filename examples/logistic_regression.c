@@ -5,6 +5,7 @@
  * Newton's method needs the gradient and the Hessian of the log-likelihood. Both are sums over
  * rows, so each site sums its own, and one allreduce adds the sites. Every site then holds the same
  * bits, and takes the same step. The last column is the label: any value but 0 is positive. */
+#include "common.h"
 #include "csv.h"
 
 #include <tutti.h>
@@ -17,57 +18,7 @@
 
 enum { MOST_STEPS = 50 };
 
-static tutti_comm *comm;
-
-/* Ends the job at every site, so that none waits for this one. */
-_Noreturn static void fail(const char *reason)
-{
-    fprintf(stderr, "logistic_regression: %s\n", reason);
-    tutti_abort(comm, reason);
-    tutti_finalize(comm);
-    exit(EXIT_FAILURE);
-}
-
-static void check(tutti_status status)
-{
-    if (status != TUTTI_OK)
-        fail(tutti_last_error());
-}
-
-static uint64_t checksum(const char *name)
-{
-    uint64_t sum = 0;
-    while (*name)
-        sum = sum * 1000003 + (unsigned char)*name++;
-    return sum;
-}
-
-/* Sums over columns that differ would be nonsense, so compare ours with rank 0's. */
-static void check_columns(const csv_table *data)
-{
-    char reason[512];
-    uint64_t columns = data->columns;
-    check(tutti_broadcast(comm, &columns, 1, TUTTI_U64, 0));
-    snprintf(reason, sizeof reason,
-             "the sites' columns differ: rank %d has %zu, and rank 0 has %" PRIu64,
-             tutti_rank(comm), data->columns, columns);
-    if (columns != data->columns)
-        fail(reason);
-    uint64_t *expected = calloc(columns, sizeof *expected);
-    if (!expected)
-        fail("out of memory");
-    for (size_t i = 0; i < columns; i++)
-        expected[i] = checksum(data->names[i]);
-    check(tutti_broadcast(comm, expected, columns, TUTTI_U64, 0));
-    for (size_t i = 0; i < columns; i++) {
-        snprintf(reason, sizeof reason,
-                 "the sites' columns differ: column %zu is '%s' at rank %d, but not at rank 0",
-                 i + 1, data->names[i], tutti_rank(comm));
-        if (expected[i] != checksum(data->names[i]))
-            fail(reason);
-    }
-    free(expected);
-}
+const char *const program_name = "logistic_regression";
 
 /* Term 0 is the intercept, and term j is column j - 1. */
 static double term(const double *row, size_t j)
@@ -121,13 +72,13 @@ static bool solve(double *hessian, double *vector, size_t n)
 }
 
 /* Returns the number of steps. `sums` has room for the gradient, then the Hessian. */
-static int fit(const csv_table *data, double *model, double *sums)
+static int fit(tutti_comm *comm, const csv_table *data, double *model, double *sums)
 {
     const size_t n = data->columns;
     for (int steps = 1; steps <= MOST_STEPS; steps++) {
         memset(sums, 0, (n + n * n) * sizeof *sums);
         sum_over_rows(data, model, sums, sums + n);
-        check(tutti_allreduce(comm, sums, sums, n + n * n, TUTTI_F64, TUTTI_SUM));
+        check(comm, tutti_allreduce(comm, sums, sums, n + n * n, TUTTI_F64, TUTTI_SUM));
         if (!solve(sums + n, sums, n))
             break;
         bool settled = true;
@@ -138,7 +89,8 @@ static int fit(const csv_table *data, double *model, double *sums)
         if (settled)
             return steps;
     }
-    fail("the fit does not converge: a column is constant, follows from the others, or separates "
+    fail(comm,
+         "the fit does not converge: a column is constant, follows from the others, or separates "
          "the labels");
 }
 
@@ -149,28 +101,24 @@ int main(int argc, char **argv)
               stderr);
         return 2;
     }
-    check(
-        tutti_init(NULL, &comm)); /* TUTTI_CONFIG says where the others are, and on which backend */
+    tutti_comm *comm = join_job();
     const int rank = tutti_rank(comm);
 
     csv_table data;
     if (!csv_read(argv[1], rank, &data))
-        fail(data.error);
+        fail(comm, "%s", data.error);
     fprintf(stderr, "rank %d: %zu rows used, %zu skipped for missing values\n", rank, data.rows,
             data.skipped);
-    check_columns(&data);
+    check(comm, compare_columns(comm, &data));
     uint64_t rows = data.rows;
-    check(tutti_allreduce(comm, &rows, &rows, 1, TUTTI_U64, TUTTI_SUM));
+    check(comm, tutti_allreduce(comm, &rows, &rows, 1, TUTTI_U64, TUTTI_SUM));
     if (rows == 0)
-        fail("no site has a complete row");
+        fail(comm, "no site has a complete row");
 
     const size_t n = data.columns;
-    double *model = calloc(n + n + n * n, sizeof *model);
-    if (!model)
-        fail("out of memory");
-    const int steps = fit(&data, model, model + n);
-    check(tutti_disconnect(comm));
-    tutti_finalize(comm);
+    double *model = allocate(comm, n + n + n * n, sizeof *model);
+    const int steps = fit(comm, &data, model, model + n);
+    check(NULL, tutti_finalize(comm));
 
     if (rank == 0) {
         fprintf(stderr, "converged in %d steps on %" PRIu64 " rows\n", steps, rows);
@@ -179,5 +127,5 @@ int main(int argc, char **argv)
     }
     free(model);
     csv_free(&data);
-    return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return finish_output();
 }

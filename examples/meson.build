@@ -1,8 +1,12 @@
 csv_dep = declare_dependency(sources: files('csv.c'), include_directories: include_directories('.'),
                              dependencies: libm)
 
+example_dep = declare_dependency(
+    link_with: static_library('example', 'common.c', dependencies: [tutti_dep, csv_dep]),
+    dependencies: [tutti_dep, libm])
+
 logistic_regression = executable('logistic_regression', 'logistic_regression.c',
-                                 dependencies: [tutti_dep, csv_dep])
+                                 dependencies: example_dep)
 
 if jvm and spark
     spark_regression = custom_target(
