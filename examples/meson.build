@@ -7,6 +7,12 @@ example_dep = declare_dependency(
 
 logistic_regression = executable('logistic_regression', 'logistic_regression.c',
                                  dependencies: example_dep)
+templates = [
+    executable('hello', 'hello.c', dependencies: tutti_dep),
+    executable('statistics', 'statistics.c', dependencies: example_dep),
+    executable('fedavg', 'fedavg.c', 'checkpoint.c', 'network.c', dependencies: example_dep),
+    executable('hybrid', 'hybrid.c', dependencies: example_dep),
+]
 
 if jvm and spark
     spark_regression = custom_target(
