@@ -11,6 +11,7 @@ templates = [
     executable('hello', 'hello.c', dependencies: tutti_dep),
     executable('statistics', 'statistics.c', dependencies: example_dep),
     executable('fedavg', 'fedavg.c', 'checkpoint.c', 'network.c', dependencies: example_dep),
+    executable('kmeans', 'kmeans.c', dependencies: example_dep),
     executable('hybrid', 'hybrid.c', dependencies: example_dep),
 ]
 
