@@ -66,6 +66,11 @@ foreach name : federated ? ['dishonest', 'privacy'] : []
     test(name, find_program('with-tools.sh'), args: files('test_' + name + '.py'), timeout: 300,
          env: {'TUTTI_BUILD': meson.project_build_root()}, depends: steered)
 endforeach
+copied = ['templates', 'fedavg'] + (get_option('b_sanitize') == 'none' ? ['snippets'] : [])
+foreach name : python.found() ? copied : []
+    test(name, python, args: ['-B', files('test_' + name + '.py')], timeout: 300, suite: 'busy',
+         env: {'TUTTI_BUILD': meson.project_build_root()}, depends: steered + templates)
+endforeach
 if federated and python.found()
     # XGBoost's own clients add nothing under a sanitizer, and take long.
     test('xgboost', python, timeout: 300, depends: cli,
