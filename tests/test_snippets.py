@@ -334,6 +334,15 @@ class Pages(SnippetTest):
         self.assertEqual(server.wait(20), 0)
 
     @needs_federation
+    @runs("docs/security.md", "-fingerprint")
+    def test_the_fingerprint_is_the_one_that_the_aggregator_sees(self, script):
+        self.found("zurich")
+        self.serve()
+        self.finishes(self.job("zurich"))
+        digits = self.shell(script).strip().split("=")[1].replace(":", "").lower()
+        self.assertEqual(digits, self.audit("joined")[0]["sha256"])
+
+    @needs_federation
     @runs("docs/examples.md", "examples/hybrid")
     def test_two_clusters_meet(self, script):
         self.found("zurich,budapest")
