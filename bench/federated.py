@@ -1,4 +1,4 @@
-"""The federated backend beside XGBoost's, on mutual TLS; then late, distant and many parties."""
+"""The federated backend beside XGBoost's; then late, distant, many and secure parties."""
 
 import argparse
 import json
@@ -220,12 +220,38 @@ def measure_crowds(consortium: Consortium, rounds: int) -> None:
     print(report.table(rows))
 
 
+def measure_secrecy(_consortium: Consortium, rounds: int) -> None:
+    """Each party needs a certificate of its own here, which `tutti run` makes."""
+
+    def run_once(size: int, mode: str, nbytes: int, calls: int) -> list[float]:
+        launch = [TUTTI, "run", "-n", str(size), "backend=federated", f"secure_aggregation={mode}"]
+        output = output_of([*launch, "--", str(BUILD / "bench/once"), str(nbytes), str(calls), "0"])
+        return [float(seconds) * 1000 for seconds in output.split()]
+
+    rows = [["parties, ms off → on", "joining", "8 B", "16 MiB", "ratio at 16 MiB"]]
+    for size in (2, 4, 8, 16, 32):
+        samples: dict[str, list[list[float]]] = {"off": [], "on": []}
+        for _ in range(rounds):
+            for mode, taken in samples.items():
+                taken.append([*run_once(size, mode, 8, 50), run_once(size, mode, 16 << 20, 3)[1]])
+        off, on = (
+            [median(column) for column in zip(*taken, strict=True)] for taken in samples.values()
+        )
+        cells = [
+            f"{a:,.{digits}f} → {b:,.{digits}f}"
+            for a, b, digits in zip(off, on, (0, 2, 0), strict=True)
+        ]
+        rows.append([str(size), *cells, f"{on[-1] / off[-1]:.2f}"])
+    print(report.table(rows))
+
+
 def main() -> None:
     parts = {
         "xgboost": compare_with_xgboost,
         "late": measure_latecomer,
         "distant": measure_distance,
         "many": measure_crowds,
+        "secure": measure_secrecy,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)

@@ -9,3 +9,4 @@ tracker_scale = executable('tracker_scale', 'tracker_scale.c', dependencies: int
 
 executable('once', 'once.c', dependencies: tutti_dep, build_by_default: false)
 executable('delay', 'delay.c', dependencies: internal_dep, build_by_default: false)
+executable('overlap', 'overlap.c', dependencies: tutti_dep, build_by_default: false)

@@ -254,7 +254,7 @@ class Mistakes(FederationTest):
             self.assertRegex(self.party("a", keys).says(), f"^TUTTI_ERR_CONFIG .*{words}")
         own = f"peers={','.join([digits] * 3)}"
         self.diagnoses(
-            "certificate",
+            "chain",
             "TUTTI_ERR_AUTH",
             "pins another certificate for 'a'",
             "a",

@@ -74,7 +74,9 @@ class Middleman:
         return [
             getattr(note, kind)
             for name, direction, note in list(self.record)
-            if note.HasField(kind) and way in (None, direction) and party in (None, name)
+            if note.WhichOneof("body") == kind
+            and way in (None, direction)
+            and party in (None, name)
         ]
 
     def all_bytes(self):
