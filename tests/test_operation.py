@@ -99,12 +99,12 @@ class Networks(FederationTest):
             TUTTI, "run", "-n1", "backend=federated", BUILD / "tests/puppet", env=dead, input=""
         )
 
-    def test_a_job_runs_behind_nginx(self):
+    def test_a_job_runs_behind_nginx_which_routes_by_name(self):
         module = self.tool("usr/lib/nginx/modules/ngx_stream_module.so")
         (self.folder / "nginx.conf").write_text(
             f"load_module {module}; daemon off; master_process off; pid nginx.pid; events {{}}"
-            f"stream {{ server {{ listen 127.0.0.1:{self.proxy_port};"
-            f"proxy_pass 127.0.0.1:{self.port}; }} }}"
+            f"stream {{ map $ssl_preread_server_name $hub {{ localhost 127.0.0.1:{self.port}; }}"
+            f"server {{ listen 127.0.0.1:{self.proxy_port}; ssl_preread on; proxy_pass $hub; }} }}"
         )
         nginx = [self.tool("usr/sbin/nginx"), "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]
         self.start(*nginx, **QUIET)
@@ -244,6 +244,19 @@ class Operation(FederationTest):
             self.succeeds(*self.coordinator("cancel", f"job={name}"))
             self.assertRegex(party.says(), "^TUTTI_ERR_ABORTED .*the coordinator cancelled")
         self.finishes(healthy)
+
+    def test_status_and_the_audit_log_name_groups(self):
+        parties = self.job("a", "b", keys="parties=a,b")
+        for order in ("split 5", "sum"):
+            for party in parties:
+                party.tell(order)
+            self.assertEqual([party.says().isdigit() for party in parties], [True, True])
+        parties[0].tell("sum")
+        self.eventually(lambda: "waits in call #2 in group 5, allreduce" in self.status(), "none")
+        self.assertRegex(self.status(), r"\(b\).*: awaited in call #2 in group 5")
+        self.eventually(lambda: len(self.audit("call")) == 2, "the calls are not recorded")
+        calls = [(line["kind"], line.get("group")) for line in self.audit("call")]
+        self.assertEqual(calls, [("split", None), ("allreduce", "5")])
 
     def test_no_party_can_use_status_or_cancel(self):
         parties = self.job("a", "b", "c")

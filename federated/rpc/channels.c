@@ -65,7 +65,8 @@ tutti_status tutti_rpc_dial(tutti_rpc *rpc, const tutti_rpc_route *route, tutti_
     const tutti_identity *identity = route->identity;
     const tutti_endpoint *first_hop = route->proxy ? route->proxy : &route->at;
     const tutti_phrase server = tutti_describe_endpoint(route->at.host, route->at.port);
-    const char *name = route->server_name ? route->server_name : server.text;
+    /* gRPC puts this in the TLS greeting as it is, where a port would foil routing by name. */
+    const char *name = route->server_name ? route->server_name : route->at.host;
     channel_settings settings = common_channel_settings(TUTTI_MOST_MESSAGE_BYTES);
     set_channel_number(&settings, GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     set_channel_number(&settings, GRPC_ARG_ENABLE_RETRIES, 0);
