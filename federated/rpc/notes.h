@@ -18,6 +18,7 @@ enum {
     TUTTI_SECRET_BYTES = 32
 };
 
+#define TUTTI_AGGREGATOR_LACKS_MEMORY "the aggregator is out of memory"
 #define TUTTI_SESSION_METHOD "/tutti.v1.Aggregator/Session"
 
 typedef Tutti__V1__PartyNote tutti_party_note;

@@ -30,7 +30,7 @@ static tutti_status keep_roster(tutti_delegate *delegate, const char *roster)
 {
     char *copy = strdup(roster);
     if (!copy)
-        return TUTTI_FAIL(TUTTI_ERR_MEMORY, "the aggregator is out of memory");
+        return TUTTI_FAIL(TUTTI_ERR_MEMORY, TUTTI_AGGREGATOR_LACKS_MEMORY);
     free(delegate->roster);
     delegate->member.roster = delegate->roster = copy;
     return TUTTI_OK;

@@ -53,7 +53,7 @@ void tutti_forum_check_mail(tutti_delegate *delegate, bool writing)
             (!delegate->has_session && outbox->unwritten_bytes == 0 && !writing))
             tutti_forum_drop(delegate, "it was dismissed");
     } else if (outbox->starved) {
-        tutti_delegate_put_out(delegate, TUTTI_ERR_MEMORY, "the aggregator is out of memory");
+        tutti_delegate_put_out(delegate, TUTTI_ERR_MEMORY, TUTTI_AGGREGATOR_LACKS_MEMORY);
     } else {
         for (tutti_chair *chair = delegate->member.chairs; chair; chair = chair->next_of_member)
             tutti_exchange_resume(chair->circle);

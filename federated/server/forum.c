@@ -182,7 +182,7 @@ void tutti_delegate_put_out(tutti_delegate *delegate, tutti_status status, const
     tutti_registry *registry = &delegate->forum->registry;
     const tutti_cause cause =
         tutti_make_cause(status, TUTTI_NO_RANK, "%s",
-                         status == TUTTI_ERR_MEMORY ? "the aggregator is out of memory" : why);
+                         status == TUTTI_ERR_MEMORY ? TUTTI_AGGREGATOR_LACKS_MEMORY : why);
     if (status == TUTTI_ERR_MEMORY && delegate->member.job)
         tutti_registry_end_job(registry, delegate->member.job, &cause);
     /* To the others it is a loss, but the party itself is told that it is no longer admitted. */

@@ -31,8 +31,7 @@ static void greet_stream(tutti_forum *forum, const tutti_event *event)
     if (delegate)
         tutti_stream_accept(event->stream, delegate);
     else
-        tutti_stream_finish(event->stream, NULL, TUTTI_ERR_MEMORY,
-                            "the aggregator is out of memory");
+        tutti_stream_finish(event->stream, NULL, TUTTI_ERR_MEMORY, TUTTI_AGGREGATOR_LACKS_MEMORY);
 }
 
 static void take_session_event(void *state, const tutti_event *event)

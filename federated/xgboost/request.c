@@ -76,7 +76,7 @@ tutti_status tutti_xgboost_read(tutti_message message, tutti_xgboost_request *re
     }
     request->buffer = tutti_packet_new(tutti_message_bytes(&buffer));
     if (!request->buffer)
-        return TUTTI_FAIL(TUTTI_ERR_MEMORY, "the aggregator is out of memory");
+        return TUTTI_FAIL(TUTTI_ERR_MEMORY, TUTTI_AGGREGATOR_LACKS_MEMORY);
     tutti_message_copy(&buffer, request->buffer->bytes);
     return TUTTI_OK;
 }
@@ -219,7 +219,7 @@ tutti_status tutti_xgboost_answer(const tutti_xgboost_request *const *requests, 
     else
         TUTTI_TRY(join_requests(requests, size, &reply[1]));
     if (!reply[0] || !reply[1])
-        return TUTTI_FAIL(TUTTI_ERR_MEMORY, "the aggregator is out of memory");
+        return TUTTI_FAIL(TUTTI_ERR_MEMORY, TUTTI_AGGREGATOR_LACKS_MEMORY);
     reply[0]->nbytes = tutti_pack_field_head(REPLY_FIELD, reply[1]->nbytes, reply[0]->bytes);
     return TUTTI_OK;
 }

@@ -73,7 +73,9 @@ static tutti_status admit_xgboost_call(xgboost_service *self, tutti_xgboost_call
     const char *identity = tutti_applicant_identity(&call->applicant);
     for (const tutti_xgboost_call *other = self->training.calls; other; other = other->next)
         open += !strcmp(tutti_applicant_identity(&other->applicant), identity);
-    if (open > self->training.size + SPARE_CALLS)
+    if (open >
+        (self->training.size ? self->training.size : tutti_size_of_next_training(&self->training)) +
+            SPARE_CALLS)
         return TUTTI_FAIL(TUTTI_ERR_CONFIG, "'%s' has %d calls open, which is the limit", identity,
                           open - 1);
     return TUTTI_OK;
@@ -83,8 +85,7 @@ static void greet_xgboost_call(xgboost_service *self, const tutti_event *event)
 {
     tutti_xgboost_call *call = calloc(1, sizeof *call);
     if (!call) {
-        tutti_stream_finish(event->stream, NULL, TUTTI_ERR_MEMORY,
-                            "the aggregator is out of memory");
+        tutti_stream_finish(event->stream, NULL, TUTTI_ERR_MEMORY, TUTTI_AGGREGATOR_LACKS_MEMORY);
         return;
     }
     call->training = &self->training;

@@ -12,7 +12,7 @@ static tutti_verbosity verbosity_of_training(const tutti_training *training)
     return tutti_config_verbosity(&training->venue->gate.config);
 }
 
-static int size_of_next_training(const tutti_training *training)
+int tutti_size_of_next_training(const tutti_training *training)
 {
     const tutti_config *config = &training->venue->gate.config;
     return tutti_config_int(config, TUTTI_KEY_PARTIES,
@@ -149,7 +149,7 @@ static tutti_status check_claim_to_rank(const tutti_training *training,
     const tutti_gate *gate = &training->venue->gate;
     const int64_t rank = call->request.rank;
     const bool begins = call->request.sequence == 0 || training->size == 0;
-    const int size = begins ? size_of_next_training(training) : training->size;
+    const int size = begins ? tutti_size_of_next_training(training) : training->size;
     const char *name = call->applicant.name;
     if (rank < 0 || rank >= size)
         return TUTTI_FAIL(TUTTI_ERR_MISMATCH,
@@ -272,7 +272,7 @@ void tutti_training_take(tutti_xgboost_call *call, tutti_status read)
     }
     if (call->request.sequence == 0 && training->sequence > 0)
         end_training_that_is_left(training, (int)call->request.rank);
-    training->size = training->size ? training->size : size_of_next_training(training);
+    training->size = training->size ? training->size : tutti_size_of_next_training(training);
     if (call_fits_training(training, call, &cause)) {
         seat_xgboost_call(training, call);
     } else {
@@ -305,7 +305,7 @@ void tutti_training_review(tutti_training *training)
 {
     const tutti_gate *gate = &training->venue->gate;
     const bool assembles = training->sequence == 0;
-    bool list_fits = training->size == size_of_next_training(training);
+    bool list_fits = training->size == tutti_size_of_next_training(training);
     for (int rank = 0; rank < training->size; rank++) {
         const tutti_xgboost_seat *seat = &training->seats[rank];
         list_fits &= !seat->taken || name_may_take_rank(gate, seat->applicant.name, rank);

@@ -57,6 +57,7 @@ void tutti_training_review(tutti_training *training);
 
 /* Answers a call that has no seat. */
 void tutti_xgboost_refuse(tutti_xgboost_call *call, const tutti_cause *why);
+int tutti_size_of_next_training(const tutti_training *training);
 /* "rank 2 (zurich)" */
 tutti_phrase tutti_describe_seat(const tutti_training *training, int rank);
 
