@@ -1,6 +1,7 @@
 /* Certificates, admission, and what the aggregator lets a party see and do. */
 #include "support/suites.h"
 
+#include "job/group.h"
 #include "support/pki.h"
 #include "support/raw_party.h"
 #include "support/trial.h"
@@ -287,6 +288,56 @@ START_TEST(a_party_that_breaks_the_rules_is_named)
 }
 END_TEST
 
+static const struct {
+    uint64_t leader;
+    size_t size;
+    uint32_t job_ranks[2];
+    const char *words;
+} false_groups[] = {{1, 2, {1, 1}, "an impossible group"},
+                    {1, 2, {1, 2}, "an impossible group"},
+                    {1, 1, {0}, "an impossible group"},
+                    {2, 1, {1}, "an impossible group"},
+                    {0, 2, {0, 1}, "differ on who is in their group"}};
+
+static tutti_status split_off_alone(tutti_comm *comm, const test_job *job)
+{
+    tutti_comm *group;
+    TUTTI_TRY(tutti_split(comm, 0, 0, &group));
+    TUTTI_TRY(tutti_barrier(group));
+    job_mark(job);
+    idle_until_failure(comm, job);
+    tutti_finalize(group);
+    return tutti_health(comm, NULL);
+}
+
+/* It takes no color in the split, and then claims a place all the same. */
+START_TEST(a_party_cannot_slip_into_a_group)
+{
+    tutti_split_wish wish = {.color = -1};
+    test_job job = {.size = 2, .body = split_off_alone};
+    raw_party raw = {0};
+    start_all_but_rank_1(&job, &raw, 1);
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_START);
+    const tutti_collective split = tutti_split_call(&wish, NULL);
+    Tutti__V1__Chunk chunk = TUTTI__V1__CHUNK__INIT;
+    chunk.number = 1;
+    chunk.hash = raw_call(&raw, tutti_sign(&split, job.size)).hash;
+    chunk.data = (ProtobufCBinaryData){sizeof wish, (uint8_t *)&wish};
+    tutti_post_note(&raw.line.outbox, TUTTI_PARTY_NOTE(CHUNK, chunk, &chunk));
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK);
+    while (job.board->marked_ms == 0 && !job.board->outcomes[0].ended)
+        sleep_ms(1);
+    Tutti__V1__Enrolment claim = TUTTI__V1__ENROLMENT__INIT;
+    claim.group = tutti_group_id((int)false_groups[_i].leader, 0);
+    claim.n_job_ranks = false_groups[_i].size;
+    claim.job_ranks = (uint32_t *)false_groups[_i].job_ranks;
+    tutti_post_note(&raw.line.outbox, TUTTI_PARTY_NOTE(ENROLMENT, enrolment, &claim));
+    raw_verdict(&raw, TUTTI_ERR_PEER);
+    job_expect_failure(&job, 0, (expected_failure){TUTTI_ERR_PEER, 1, 0, {false_groups[_i].words}});
+    job_close(&job);
+}
+END_TEST
+
 static tutti_status broadcast_until_failure(tutti_comm *comm, const test_job *job)
 {
     static uint8_t data[32768];
@@ -404,5 +455,6 @@ void add_federation_tests(TCase *tests)
     tcase_add_test(tests, a_hundred_parties_run_a_job);
     tcase_add_test(tests, a_party_is_sent_its_own_block_and_no_other);
     tcase_add_loop_test(tests, a_party_that_breaks_the_rules_is_named, 0, 2);
+    ADD_FOR_EACH(tests, a_party_cannot_slip_into_a_group, false_groups);
     tcase_add_test(tests, the_aggregator_holds_less_than_one_message);
 }

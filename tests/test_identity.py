@@ -183,6 +183,7 @@ class Reloading(FederationTest):
         parties = [a, self.party("new-b"), self.party("c")]
         self.assertEqual([party.says()[:6] for party in parties], ["rank 0", "rank 1", "rank 2"])
         self.finishes(parties)
+        self.assertEqual([line["party"] for line in self.audit("joined")].count("a"), 1)
 
     def test_a_dropped_ca_keeps_its_parties_out_of_jobs_that_have_not_started(self):
         self.certify("other", "/CN=other CA", None)
@@ -245,6 +246,7 @@ class OwnAuthority(FederationTest):
         for site in "ab":
             self.join_files(f"{site}/ca.pem", "pki/ca.pem", "root.pem")
         self.finishes(self.job("a", "b"))
+        self.finishes(self.job("a", "b", keys="secure_aggregation=on parties=a,b"))
         self.diagnoses("admission", AUTH, "put any intermediates after it", "b", "cert=b.pem")
 
         self.revoke("root", "middle")

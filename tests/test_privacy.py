@@ -112,6 +112,12 @@ class WhatTheAggregatorSees(WatchedTest):
         self.assertNotIn(b"send[", self.middleman.all_bytes())
         self.assertNotIn("send[", self.log())
 
+    def test_a_key_that_shares_its_file_with_the_certificate_stays_at_home(self):
+        self.join_files("a/cert.pem", "a/cert.pem", "a/key.pem")
+        self.finishes(self.watched_job())
+        self.assertIn(b"BEGIN CERTIFICATE", self.middleman.all_bytes())
+        self.assertNotIn(b"PRIVATE KEY", self.middleman.all_bytes())
+
     def test_a_party_written_from_the_docs_fits_in_and_reads_only_its_own(self):
         parties = [self.watched(site) for site in "ab"]
         written = WrittenParty(self.folder / "c", self.port, "a,b,c")

@@ -5,7 +5,7 @@ import random
 import time
 import unittest
 
-from support.programs import BACKENDS, HEART, REGRESSION, TUTTI, ProgramTest
+from support.programs import BACKENDS, FEDERATED, HEART, REGRESSION, TUTTI, ProgramTest
 
 HEADER = ["age", "dose, mg", "ill"]
 
@@ -87,8 +87,17 @@ class Regression(ProgramTest):
         runs = [self.succeeds(TUTTI, "run", "-n", 4, backend, *program) for backend in BACKENDS]
         self.assertEqual(runs[0].stdout, runs[-1].stdout)
         self.assertIn("rank 2: 46 rows used, 77 skipped", runs[0].stderr)
+        self.is_the_pooled_fit(runs[0].stdout)
+
+    @unittest.skipUnless(HEART.exists() and FEDERATED, "it needs the hospitals and a federation")
+    def test_four_hospitals_give_the_pooled_fit_with_secure_aggregation(self):
+        keys = ["backend=federated", "secure_aggregation=on"]
+        program = ["--", REGRESSION, HEART / "site-{rank}.csv"]
+        self.is_the_pooled_fit(self.succeeds(TUTTI, "run", "-n", 4, *keys, *program).stdout)
+
+    def is_the_pooled_fit(self, output):
         pooled = (HEART / "pooled-fit.tsv").read_text().splitlines()
-        for ours, theirs in zip(runs[0].stdout.splitlines(), pooled, strict=True):
+        for ours, theirs in zip(output.splitlines(), pooled, strict=True):
             self.assertEqual(ours.split("\t")[0], theirs.split("\t")[0])
             self.assertAlmostEqual(float(ours.split()[1]), float(theirs.split()[1]), delta=1e-8)
 

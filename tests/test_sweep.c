@@ -50,6 +50,22 @@ static void require_no_leak(const test_job *job, int rank)
         REQUIRE(wait < 1000, "fault %d: rank %d leaked a thread", ledger->count, rank);
 }
 
+static tutti_status make_a_request_in_a_group(tutti_comm *comm)
+{
+    tutti_comm *group = NULL;
+    tutti_request *request;
+    int32_t largest = tutti_rank(comm);
+    if (!is_secure(comm))
+        TUTTI_TRY(tutti_split(comm, tutti_rank(comm) / 2, 0, &group));
+    tutti_status status = tutti_iallreduce(group ? group : comm, &largest, &largest, 1, TUTTI_I32,
+                                           TUTTI_MAX, &request);
+    if (status == TUTTI_OK)
+        status = tutti_wait(request);
+    REQUIRE(status != TUTTI_OK || largest == (group && tutti_rank(comm) < 2 ? 1 : 2), "wrong data");
+    const tutti_status left = tutti_finalize(group);
+    return status == TUTTI_OK ? left : status;
+}
+
 static tutti_status make_a_few_calls(tutti_comm *comm, const test_job *job)
 {
     static float data[3 * 1024];
@@ -59,6 +75,7 @@ static tutti_status make_a_few_calls(tutti_comm *comm, const test_job *job)
     data[own] = (float)own;
     TUTTI_TRY(tutti_allgatherv(comm, data + own, data, counts, TUTTI_F32));
     REQUIRE(data[1024] == 1024 && data[2048] == 2048, "wrong data");
+    TUTTI_TRY(make_a_request_in_a_group(comm));
     return tutti_print(comm, "done");
 }
 
@@ -76,17 +93,17 @@ static bool every_rank_succeeds(test_job *job)
     return succeeded;
 }
 
-START_TEST(no_fault_crashes_leaks_or_hangs)
+/* Returns how many of the faults that the ledger lacked failed the job. */
+static int sweep_job(int row, bool secure)
 {
-    ledger = mmap(NULL, sizeof *ledger, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    victim = sweeps[_i].victim;
     int failures = 0;
     for (int tried = -1; tried < ledger->count;) {
         tried = ledger->count;
-        test_job job = {.medium = sweeps[_i].medium,
+        test_job job = {.medium = sweeps[row].medium,
                         .size = 3,
-                        .embedded = sweeps[_i].embedded,
-                        .keys = sweeps[_i].medium == OVER_FEDERATED
+                        .secure = secure,
+                        .embedded = sweeps[row].embedded,
+                        .keys = sweeps[row].medium == OVER_FEDERATED
                                     ? "connect_timeout=1.5 peer_timeout=600ms"
                                     : "connect_timeout=1.5",
                         .prepare = arm_the_victim,
@@ -98,6 +115,16 @@ START_TEST(no_fault_crashes_leaks_or_hangs)
         ck_assert(succeeded || tried < ledger->count);
         failures += !succeeded;
     }
+    return failures;
+}
+
+START_TEST(no_fault_crashes_leaks_or_hangs)
+{
+    ledger = mmap(NULL, sizeof *ledger, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    victim = sweeps[_i].victim;
+    int failures = sweep_job(_i, false);
+    if (sweeps[_i].medium == OVER_FEDERATED)
+        failures += sweep_job(_i, true);
     printf("%d faults, of which %d failed the job\n", ledger->count, failures);
     ck_assert(failures > 20 && ledger->count < MOST_FAULTS);
 }

@@ -37,6 +37,27 @@ class Basics(TemplateTest):
             done = self.succeeds(TUTTI, "run", "-n", 3, backend, "--", EXAMPLES / "hello")
             self.assertEqual(sorted(done.stdout.splitlines()), [f"rank {r}: 6" for r in range(3)])
 
+    @needs_hospitals
+    @unittest.skipUnless(FEDERATED, "this build has no federated backend")
+    def test_secure_aggregation_changes_only_the_last_digits(self):
+        sites = HEART / "site-{rank}.csv"
+        for name, *arguments in (
+            ("statistics", sites),
+            ("kmeans", HEART / "site-0.csv", 3),
+            ("fedavg", sites, "{rank}.ckpt", 3),
+        ):
+            outputs = []
+            for mode in ("off", "on"):
+                folder = self.folder / f"{name}-{mode}"
+                folder.mkdir()
+                keys = ["backend=federated", f"secure_aggregation={mode}"]
+                command = [TUTTI, "run", "-n", 4, *keys, "--", EXAMPLES / name, *arguments]
+                outputs.append(self.succeeds(*command, cwd=folder).stdout.split())
+            self.assertGreater(len(outputs[0]), 100)
+            for plain, secure in zip(*outputs, strict=True):
+                if plain != secure:
+                    self.assertAlmostEqual(float(secure), float(plain), delta=1e-9, msg=name)
+
     def test_bad_arguments_are_explained(self):
         for name in ["statistics", "fedavg", "kmeans", "hybrid"]:
             self.fails(2, f"usage: {name} ", EXAMPLES / name)

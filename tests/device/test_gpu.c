@@ -145,6 +145,69 @@ START_TEST(every_algorithm_streams_more_than_is_pinned)
 }
 END_TEST
 
+/* Small enough to go whole, and then large enough to be streamed. */
+static tutti_status request_in_a_group(tutti_comm *comm, const test_job *job)
+{
+    static int32_t values[MIB];
+    tutti_comm *group = NULL;
+    uint8_t *data = device_allocate(sizeof values);
+    TUTTI_TRY(job->secure ? TUTTI_OK : tutti_split(comm, 0, -tutti_rank(comm), &group));
+    for (size_t count = 100; count <= MIB; count *= 10000) {
+        tutti_request *requests[2];
+        for (size_t i = 0; i < count; i++)
+            values[i] = (int32_t)i + tutti_rank(comm);
+        device_write(data, values, sizeof values);
+        TUTTI_TRY(tutti_iallreduce(group ? group : comm, data, data, count, TUTTI_I32, TUTTI_MAX,
+                                   &requests[0]));
+        TUTTI_TRY(tutti_iallreduce(group ? group : comm, data, data, count, TUTTI_I32, TUTTI_SUM,
+                                   &requests[1]));
+        TUTTI_TRY(tutti_wait(requests[1]));
+        TUTTI_TRY(tutti_wait(requests[0]));
+        device_read(values, data, sizeof values);
+        for (size_t i = 0; i < count; i++)
+            REQUIRE(values[i] == 2 * ((int32_t)i + 1), "element %zu is %d", i, values[i]);
+    }
+    return tutti_finalize(group);
+}
+
+START_TEST(requests_and_groups_take_device_buffers)
+{
+    job_run(&(test_job){
+        .medium = (medium)_i, .size = 2, .keys = "device=0", .body = request_in_a_group});
+}
+END_TEST
+
+static tutti_status hide_device_buffers(tutti_comm *comm, const test_job *job)
+{
+    TUTTI_TRY(request_in_a_group(comm, job));
+    for (tutti_call_kind kind = TUTTI_CALL_ALLREDUCE; kind < TUTTI_CALL_BARRIER; kind++)
+        TUTTI_TRY(run_twins(comm,
+                            (trial){.kind = kind,
+                                    .type = TUTTI_I32,
+                                    .op = kind % 2 ? TUTTI_SUM : TUTTI_MIN,
+                                    .count = 200001,
+                                    .in_place = kind % 3},
+                            true, true));
+    uint8_t *data = device_allocate(MIB);
+    static float values[MIB / sizeof(float)];
+    values[200000] = tutti_rank(comm) == 1 ? 1e30F : 1;
+    device_write(data, values, sizeof values);
+    return tutti_allreduce(comm, data, data, TUTTI_COUNT_OF(values), TUTTI_F32, TUTTI_SUM);
+}
+
+START_TEST(secure_aggregation_takes_device_buffers)
+{
+    test_job job = {.medium = OVER_FEDERATED,
+                    .secure = true,
+                    .size = 2,
+                    .keys = "device=0",
+                    .body = hide_device_buffers};
+    job_start(&job);
+    job_expect_failure(&job, 1, (expected_failure){TUTTI_ERR_ABORTED, 1, 0, {"send[200000] is"}});
+    job_close(&job);
+}
+END_TEST
+
 static tutti_status differ_in_count(tutti_comm *comm, const test_job *job)
 {
     const size_t count = 2000000 + (size_t)tutti_rank(comm);
@@ -220,6 +283,9 @@ void add_gpu_tests(TCase *tests)
     ADD_ON_EVERY_MEDIUM(tests, every_collective_gives_the_bits_that_host_buffers_do);
     tcase_add_test(tests, a_job_of_one_rank_takes_device_buffers);
     ADD_FOR_EACH(tests, every_algorithm_streams_more_than_is_pinned, streaming_jobs);
+    ADD_ON_BOTH_BACKENDS(tests, requests_and_groups_take_device_buffers);
+    if (WITH_FEDERATED)
+        tcase_add_test(tests, secure_aggregation_takes_device_buffers);
     ADD_ON_BOTH_BACKENDS(tests, a_mismatch_shows_the_callers_own_calls);
     tcase_add_test(tests, the_device_belongs_to_the_communicator);
 }

@@ -49,7 +49,7 @@ static tutti_status make_call(tutti_comm *comm, char *order)
     return status;
 }
 
-static tutti_status obey(tutti_comm *comm, char *order)
+static tutti_status obey(tutti_comm *comm, char *order, tutti_comm **group)
 {
     if (!strncmp(order, "call ", 5))
         return make_call(comm, order + 5);
@@ -58,6 +58,8 @@ static tutti_status obey(tutti_comm *comm, char *order)
     if (!strncmp(order, "abort ", 6)) {
         tutti_abort(comm, order + 6);
         status = tutti_health(comm, NULL);
+    } else if (!strncmp(order, "split ", 6)) {
+        status = tutti_split(comm, (int)strtol(order + 6, NULL, 10), 0, group);
     } else if (!strncmp(order, "print ", 6)) {
         status = tutti_print(comm, order + 6);
     } else if (!strncmp(order, "share ", 6)) {
@@ -75,16 +77,20 @@ static tutti_status obey(tutti_comm *comm, char *order)
 int main(void)
 {
     tutti_comm *comm;
+    tutti_comm *group = NULL; /* which gets the orders after a split */
     static char order[2 * MOST_BYTES + 512];
     setvbuf(stdout, NULL, _IOLBF, 0);
     tutti_status status = tutti_init(NULL, &comm);
     if (status == TUTTI_OK)
         printf("rank %d of %d\n", tutti_rank(comm), tutti_world_size(comm));
     while (status == TUTTI_OK && fgets(order, sizeof order, stdin))
-        status = obey(comm, order);
+        status = obey(group ? group : comm, order, &group);
+    if (status == TUTTI_OK && group)
+        status = tutti_disconnect(group);
     if (status == TUTTI_OK)
         status = tutti_disconnect(comm);
     printf("%s %s\n", tutti_status_name(status), status == TUTTI_OK ? "" : tutti_last_error());
+    tutti_finalize(group);
     tutti_finalize(comm);
     return status != TUTTI_OK;
 }
