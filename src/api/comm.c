@@ -253,7 +253,7 @@ const char *tutti_setting(const tutti_comm *comm, const char *key)
     tutti_key known = comm && key ? tutti_key_named(key) : TUTTI_KEY_COUNT;
     if (known < TUTTI_KEY_COUNT && tutti_key_about(known)->same_as)
         known = tutti_key_named(tutti_key_about(known)->same_as);
-    if (known == TUTTI_KEY_COUNT || tutti_key_about(known)->secret)
+    if (known >= TUTTI_KEY_COUNT || tutti_key_about(known)->secret)
         return NULL;
     if (known == TUTTI_KEY_RANK && *comm->rank_text)
         return comm->rank_text;
