@@ -19,9 +19,10 @@ enum { KERNEL_BLOCK_BYTES = 128, HALF_BLOCK = 16, PREFETCH_BYTES = 1024 };
 #define INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
 #endif
 
-#define TARGET_portable
-#define TARGET_avx2 __attribute__((target("avx2,f16c")))
-#define TARGET_avx512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c")))
+/* Names that are pasted together carry the prefix, as the single header cannot rename them. */
+#define TARGET_tutti_portable
+#define TARGET_tutti_avx2 __attribute__((target("avx2,f16c")))
+#define TARGET_tutti_avx512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,f16c")))
 
 /* Runs `statement` for every index i below `count`. */
 #define FOR_EACH_ELEMENT(count, width, statement)                                                  \
@@ -158,16 +159,16 @@ enum { KERNEL_BLOCK_BYTES = 128, HALF_BLOCK = 16, PREFETCH_BYTES = 1024 };
                    isa##_divide_f64},                                                              \
         .copy = isa##_copy};
 
-KERNEL_SET(portable, F16_KERNEL_IN_SOFTWARE, 16)
+KERNEL_SET(tutti_portable, F16_KERNEL_IN_SOFTWARE, 16)
 
 #if defined(__x86_64__)
-TARGET_avx2 TUTTI_INLINE void avx2_widen_block(float *wide, const uint16_t *halves)
+TARGET_tutti_avx2 TUTTI_INLINE void tutti_avx2_widen_block(float *wide, const uint16_t *halves)
 {
     _mm256_storeu_ps(wide, _mm256_cvtph_ps(_mm_loadu_si128((const void *)halves)));
     _mm256_storeu_ps(wide + 8, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(halves + 8))));
 }
 
-TARGET_avx2 TUTTI_INLINE void avx2_narrow_block(uint16_t *halves, const float *wide)
+TARGET_tutti_avx2 TUTTI_INLINE void tutti_avx2_narrow_block(uint16_t *halves, const float *wide)
 {
     _mm_storeu_si128((void *)halves,
                      _mm256_cvtps_ph(_mm256_loadu_ps(wide), _MM_FROUND_TO_NEAREST_INT));
@@ -175,19 +176,19 @@ TARGET_avx2 TUTTI_INLINE void avx2_narrow_block(uint16_t *halves, const float *w
                      _mm256_cvtps_ph(_mm256_loadu_ps(wide + 8), _MM_FROUND_TO_NEAREST_INT));
 }
 
-TARGET_avx512 TUTTI_INLINE void avx512_widen_block(float *wide, const uint16_t *halves)
+TARGET_tutti_avx512 TUTTI_INLINE void tutti_avx512_widen_block(float *wide, const uint16_t *halves)
 {
     _mm512_storeu_ps(wide, _mm512_cvtph_ps(_mm256_loadu_si256((const void *)halves)));
 }
 
-TARGET_avx512 TUTTI_INLINE void avx512_narrow_block(uint16_t *halves, const float *wide)
+TARGET_tutti_avx512 TUTTI_INLINE void tutti_avx512_narrow_block(uint16_t *halves, const float *wide)
 {
     _mm256_storeu_si256((void *)halves, _mm512_maskz_cvtps_ph(0xffff, _mm512_loadu_ps(wide),
                                                               _MM_FROUND_TO_NEAREST_INT));
 }
 
-KERNEL_SET(avx2, F16_KERNEL_IN_HARDWARE, 32)
-KERNEL_SET(avx512, F16_KERNEL_IN_HARDWARE, 64)
+KERNEL_SET(tutti_avx2, F16_KERNEL_IN_HARDWARE, 32)
+KERNEL_SET(tutti_avx512, F16_KERNEL_IN_HARDWARE, 64)
 
 static bool processor_has_f16c(void)
 {
@@ -204,11 +205,11 @@ const tutti_kernel_set *tutti_kernels_for(tutti_isa isa)
 #if defined(__x86_64__)
     __builtin_cpu_init();
     if (isa == TUTTI_ISA_AVX2 && __builtin_cpu_supports("avx2") && processor_has_f16c())
-        return &avx2_kernels;
+        return &tutti_avx2_kernels;
     if (isa == TUTTI_ISA_AVX512 && __builtin_cpu_supports("avx512f") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl"))
-        return &avx512_kernels;
+        return &tutti_avx512_kernels;
 #endif
-    return isa == TUTTI_ISA_PORTABLE ? &portable_kernels : NULL;
+    return isa == TUTTI_ISA_PORTABLE ? &tutti_portable_kernels : NULL;
 }
