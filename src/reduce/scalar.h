@@ -5,6 +5,11 @@
 #include <stdint.h>
 #include <string.h>
 
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || defined(__NO_SIGNED_ZEROS__) ||              \
+    defined(__RECIPROCAL_MATH__)
+#error "-ffast-math and its parts would change tutti's results: add -fno-fast-math for this file"
+#endif
+
 #define TUTTI_INLINE static inline __attribute__((always_inline))
 
 /* Processors differ in which NaN they produce, so each result is tidied to the positive quiet one.
