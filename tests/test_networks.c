@@ -6,6 +6,8 @@
 #include "support/inside.h"
 #include "support/trial.h"
 
+#include <netinet/tcp.h>
+
 enum { HOSTS = 3, RANKS = 2 * HOSTS };
 
 static void place_on_host(const test_job *job, int rank)
@@ -231,9 +233,23 @@ START_TEST(a_host_that_is_cut_off_is_named)
 }
 END_TEST
 
+static bool tcp_tells_its_timers(void)
+{
+    struct tcp_info info;
+    socklen_t length = sizeof info;
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    ck_assert_int_eq(getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length), 0);
+    tutti_close(&fd);
+    return length > offsetof(struct tcp_info, tcpi_last_ack_recv);
+}
+
 START_TEST(a_dead_link_between_two_live_ranks_is_named)
 {
     test_job job = {.medium = OVER_SHM};
+    if (!tcp_tells_its_timers()) {
+        skip_test("TCP_INFO is cut short here, as under qemu-user");
+        return;
+    }
     if (!hosts_open(2))
         return;
     start_swapping(&job, _i ? 4 << 20 : 100);

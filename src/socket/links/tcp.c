@@ -115,7 +115,7 @@ void tutti_tcp_tune(const tutti_mesh *mesh, int fd, int peer)
 /* TCP_USER_TIMEOUT would also end a link whose reader is merely slow. */
 bool tutti_tcp_is_dead(const tutti_link *link, int64_t silence_ms)
 {
-    struct tcp_info info;
+    struct tcp_info info = {0}; /* an emulator may fill only its start */
     socklen_t length = sizeof info;
     return silence_ms > 0 && getsockopt(link->fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 &&
            (info.tcpi_retransmits > 0 || info.tcpi_probes > 1) &&
