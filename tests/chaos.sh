@@ -6,7 +6,8 @@ lanes=4
 each=$(((${CHAOS_ROUNDS:-200} + lanes - 1) / lanes))
 pids=()
 for ((lane = 0; lane < lanes; lane++)); do
-    CHAOS_ROUNDS=$each CHAOS_SEED=$((${CHAOS_SEED:-0} + lane * each)) "$1" chaos &
+    CHAOS_ROUNDS=$each CHAOS_SEED=$((${CHAOS_SEED:-0} + lane * each)) \
+        "${MESON_EXE_WRAPPER:-env}" "$1" chaos &
     pids+=($!)
 done
 status=0

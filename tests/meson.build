@@ -9,12 +9,14 @@ endif
 
 # What support/faults.c can make fail.
 wrapped = []
+large = cc.get_define('__GLIBC__', prefix: '#include <stdio.h>') != '' ? '64' : ''
 foreach name : [
     'malloc', 'calloc', 'realloc', 'aligned_alloc', 'strdup', 'strndup', 'free', 'socket',
-    'socketpair', 'eventfd', 'epoll_create1', 'memfd_create', 'open64', 'accept4', 'bind', 'listen',
+    'socketpair', 'eventfd', 'epoll_create1', 'memfd_create', 'accept4', 'bind', 'listen',
     'connect', 'getsockname', 'getpeername', 'setsockopt', 'getsockopt', 'send', 'sendmsg', 'recv',
-    'recvmsg', 'read', 'poll', 'epoll_ctl', 'epoll_wait', 'fallocate64', 'fchmod', 'fstat64',
-    'fcntl64', 'mmap64', 'getrandom', 'sched_getaffinity', 'pthread_create',
+    'recvmsg', 'read', 'poll', 'epoll_ctl', 'epoll_wait', 'fchmod', 'getrandom', 'sched_getaffinity',
+    'pthread_create',
+    'open' + large, 'fallocate' + large, 'fstat' + large, 'fcntl' + large, 'mmap' + large,
 ]
     wrapped += '-Wl,--wrap=' + name
 endforeach

@@ -2,6 +2,7 @@
 #include "support/suites.h"
 
 #include "base/thread.h"
+#include "support/faults.h"
 #include "support/trial.h"
 
 #include <dirent.h>
@@ -247,19 +248,25 @@ static long heap_after_rounds(const char *config, int rounds)
             "no thread");
     tutti_thread_join(&looper);
     sleep_ms(100); /* a thread that was joined stays listed for a moment */
+#ifdef __GLIBC__
     return (long)mallinfo2().uordblks;
+#else
+    return 16 * faults_live_allocations(); /* the least that one takes */
+#endif
 }
 
 static tutti_status init_over_and_over(const test_job *job, int rank, const char *config)
 {
     const int descriptors =
         count_entries("/proc/self/fd") + (job->medium == OVER_FEDERATED ? GRPC_DESCRIPTORS : 0);
+    const long threads = own_status_figure("Threads:"); /* an emulator has one of its own */
     const long warm_bytes =
         heap_after_rounds(config, 20); /* libc, gRPC and OpenSSL fill their tables */
     const long growth = heap_after_rounds(config, SANITIZED ? 20 : 1000) - warm_bytes;
     REQUIRE(count_entries("/proc/self/fd") == descriptors, "%d descriptors became %d", descriptors,
             count_entries("/proc/self/fd"));
-    REQUIRE(SANITIZED || own_status_figure("Threads:") == 1, "rank %d has threads left", rank);
+    REQUIRE(SANITIZED || own_status_figure("Threads:") == threads, "rank %d has threads left",
+            rank);
     REQUIRE(growth < 16L * 1000, "the heap grew by %ld bytes, which is an allocation a round",
             growth);
     return TUTTI_OK;

@@ -135,9 +135,8 @@ START_TEST(the_host_rounding_and_traps_change_nothing)
     uint32_t sums[3];
     fesetround(FE_UPWARD);
 #ifdef __x86_64__
-    feenableexcept(FE_OVERFLOW);
-    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() |
-                           0x8040); /* flush to zero, as -ffast-math sets */
+    /* Trap on overflow, and flush to zero as -ffast-math does. */
+    __builtin_ia32_ldmxcsr((__builtin_ia32_stmxcsr() & ~0x400U) | 0x8040);
 #endif
     tutti_combine(tutti_best_kernels()->combine[TUTTI_F32][TUTTI_SUM], sums, a, b, sizeof a);
     ck_assert_mem_eq(sums, expected, sizeof sums);

@@ -94,6 +94,12 @@ static void *counted(void *memory)
     WRAP(type, name, parameters,                                                                   \
          fails(__builtin_return_address(0), SYSTEM_CALL_TURNS, error) ? failure                    \
                                                                       : __real_##name arguments)
+/* With 64-bit file offsets, glibc calls these by other names. */
+#ifdef __GLIBC__
+#define FALLIBLE_ON_FILES(type, name, ...) FALLIBLE(type, name##64, __VA_ARGS__)
+#else
+#define FALLIBLE_ON_FILES FALLIBLE
+#endif
 
 ALLOCATOR(void *, malloc, (size_t n), (n))
 ALLOCATOR(void *, calloc, (size_t n, size_t each), (n, each))
@@ -118,7 +124,8 @@ FALLIBLE(int, socketpair, -1, EMFILE, (int family, int type, int protocol, int *
 FALLIBLE(int, eventfd, -1, EMFILE, (unsigned start, int flags), (start, flags))
 FALLIBLE(int, epoll_create1, -1, EMFILE, (int flags), (flags))
 FALLIBLE(int, memfd_create, -1, EMFILE, (const char *name, unsigned flags), (name, flags))
-FALLIBLE(int, open64, -1, EMFILE, (const char *path, int flags, mode_t mode), (path, flags, mode))
+FALLIBLE_ON_FILES(int, open, -1, EMFILE, (const char *path, int flags, mode_t mode),
+                  (path, flags, mode))
 FALLIBLE(int, accept4, -1, EMFILE, (int fd, void *from, socklen_t *n, int flags),
          (fd, from, n, flags))
 FALLIBLE(int, bind, -1, ENOMEM, (int fd, const void *at, socklen_t n), (fd, at, n))
@@ -144,13 +151,15 @@ FALLIBLE(int, epoll_ctl, -1, ENOMEM, (int epoll, int op, int fd, struct epoll_ev
          (epoll, op, fd, event))
 FALLIBLE(int, epoll_wait, -1, EINTR, (int epoll, struct epoll_event *events, int n, int ms),
          (epoll, events, n, ms))
-FALLIBLE(int, fallocate64, -1, ENOSPC, (int fd, int mode, off_t at, off_t n), (fd, mode, at, n))
+FALLIBLE_ON_FILES(int, fallocate, -1, ENOSPC, (int fd, int mode, off_t at, off_t n),
+                  (fd, mode, at, n))
 FALLIBLE(int, fchmod, -1, EPERM, (int fd, mode_t mode), (fd, mode))
-FALLIBLE(int, fstat64, -1, ENOMEM, (int fd, struct stat *about), (fd, about))
-FALLIBLE(int, fcntl64, -1, EINVAL, (int fd, int command, long argument), (fd, command, argument))
-FALLIBLE(void *, mmap64, MAP_FAILED, ENOMEM,
-         (void *at, size_t n, int access, int flags, int fd, off_t offset),
-         (at, n, access, flags, fd, offset))
+FALLIBLE_ON_FILES(int, fstat, -1, ENOMEM, (int fd, struct stat *about), (fd, about))
+FALLIBLE_ON_FILES(int, fcntl, -1, EINVAL, (int fd, int command, long argument),
+                  (fd, command, argument))
+FALLIBLE_ON_FILES(void *, mmap, MAP_FAILED, ENOMEM,
+                  (void *at, size_t n, int access, int flags, int fd, off_t offset),
+                  (at, n, access, flags, fd, offset))
 FALLIBLE(ssize_t, getrandom, -1, ENOSYS, (void *bytes, size_t n, unsigned flags), (bytes, n, flags))
 FALLIBLE(int, sched_getaffinity, -1, EINVAL, (pid_t pid, size_t n, cpu_set_t *cores),
          (pid, n, cores))
