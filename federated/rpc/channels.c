@@ -8,10 +8,16 @@
 #include <grpc/support/log.h>
 #include <stdlib.h>
 
+#if __has_include(<grpc/credentials.h>)
+#include <grpc/credentials.h>
+#endif
+
 enum { HANDSHAKE_MS = 20000, MOST_STREAMS_PER_CONNECTION = 1024 };
 
 /* ---- gRPC's own log, which would report every port scan on standard error ---- */
 
+/* Later releases lack this macro, and log through Abseil, which has no C interface. */
+#ifdef GPR_ASSERT
 static atomic_bool grpc_log_is_wanted;
 
 static void pass_on_grpc_log(gpr_log_func_args *line)
@@ -27,6 +33,12 @@ void tutti_divert_grpc_log(tutti_verbosity verbosity)
     if (!getenv("GRPC_VERBOSITY") && !getenv("GRPC_TRACE"))
         gpr_set_log_function(pass_on_grpc_log);
 }
+#else
+void tutti_divert_grpc_log(tutti_verbosity verbosity)
+{
+    (void)verbosity;
+}
+#endif
 
 /* ---- Settings ---- */
 

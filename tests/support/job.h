@@ -24,7 +24,11 @@ enum { WITH_FEDERATED = 0 };
 enum { MEDIA = OVER_FEDERATED + WITH_FEDERATED };
 
 /* gRPC 1.51 opens these when it is first used, and keeps them until the process ends. */
+#if __has_include(<grpc/credentials.h>)
+enum { GRPC_DESCRIPTORS = 0 };
+#else
 enum { GRPC_DESCRIPTORS = 2 };
+#endif
 
 enum { MOST_TEST_RANKS = 256, THE_SERVER = MOST_TEST_RANKS };
 
