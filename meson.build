@@ -17,6 +17,7 @@ if get_option('fuzzers')
     add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'c')
 endif
 
+public_header = files('include/tutti.h')
 public_includes = include_directories('include')
 includes = [public_includes, include_directories('src', '.')]
 threads = dependency('threads')
@@ -28,25 +29,23 @@ generated_headers = []
 dependencies = [threads, libdl]
 link_flags = ['-pthread'] + (libdl.found() ? ['-ldl'] : [])
 subdir('src')
+socket_sources = sources
 subdir('federated')
 
 libtutti = static_library('tutti', sources, include_directories: includes,
-                          dependencies: dependencies, pic: true, install: true)
-tutti_dep = declare_dependency(link_with: libtutti, include_directories: public_includes,
-                               dependencies: threads)
+                          dependencies: dependencies, pic: true,
+                          install: not meson.is_subproject())
 internal_dep = declare_dependency(link_with: libtutti, include_directories: includes,
                                   sources: generated_headers, dependencies: dependencies)
-meson.override_dependency('tutti', tutti_dep)
-install_headers('include/tutti.h')
+cli = executable('tutti', cli_sources, dependencies: internal_dep,
+                 install: not meson.is_subproject())
 
-# The library is static, so every user needs its libraries. gRPC's own list would add all of Abseil.
-import('pkgconfig').generate(name: 'tutti',
-                             description: 'Collective communication, in a cluster or a federation',
-                             libraries: ['-L${libdir}', '-ltutti'] + link_flags)
-
-cli = executable('tutti', cli_sources, dependencies: internal_dep, install: true)
-
+subdir('packaging')
 subdir('src/jvm')
+if meson.is_subproject()
+    subdir_done()
+endif
+
 subdir('examples')
 subdir('bench')
 subdir('tests')

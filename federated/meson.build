@@ -1,5 +1,5 @@
 wanted = get_option('federated')
-grpc = dependency('grpc', required: wanted)
+grpc = dependency('grpc', required: wanted, include_type: 'system')
 protobuf_c = dependency('libprotobuf-c', required: wanted)
 openssl = dependency('openssl', version: '>= 3.0', required: wanted)
 protoc = find_program('protoc-c', required: wanted)
@@ -13,8 +13,6 @@ messages = custom_target(input: 'rpc/tutti.proto', output: ['tutti.pb-c.c', 'tut
                          command: [protoc, '--proto_path', meson.current_source_dir() / 'rpc',
                                    '--c_out', '@OUTDIR@', 'tutti.proto'])
 generated_headers += messages[1]
-install_data('rpc/tutti.proto', 'xgboost/xgboost.proto',
-             install_dir: get_option('datadir') / 'tutti')
 
 grpc_flags = ['-L' + grpc.get_variable('libdir'), '-lgrpc', '-lgpr']
 dependencies += [
@@ -79,7 +77,3 @@ sources += files(
 foreach name : ['check', 'oversee', 'pki', 'throwaway']
     cli_sources += files('../src/cli/' + name + '.c')
 endforeach
-
-configure_file(input: '../packaging/tutti.service.in', output: 'tutti.service',
-               configuration: {'bindir': get_option('prefix') / get_option('bindir')},
-               install_dir: 'lib/systemd/system')
