@@ -79,3 +79,5 @@ if federated and python.found()
          args: ['-B', files('test_xgboost.py'), get_option('b_sanitize') == 'none' ? [] : 'Mistakes'],
          env: {'TUTTI_BUILD': meson.project_build_root()})
 endif
+
+subdir('embedding')

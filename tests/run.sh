@@ -4,7 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source packaging/need.sh
 
-need check python3 openssl iproute2 openmpi-bin default-jdk-headless junit4 python3-venv procps
+need check python3 openssl iproute2 openmpi-bin default-jdk-headless junit4 python3-venv procps \
+    cmake make clang g++ git xz-utils
 tests/tools.sh &
 tools=$!
 tests/jvm/fetch-spark.sh build/spark

@@ -9,6 +9,7 @@
 
 static const int team_sizes[] = {1, 2, 3, 5, 6, 4, 7, 8, 9, 16};
 enum { SANITIZED_TEAM_SIZES = 5, SECURE_TEAM_SIZES = 5, SECURE_CHUNK_BYTES = 32 * 1024 };
+enum { BRIEF_TEAM_SIZES = 3 };
 
 static const struct {
     tutti_call_kind kind;
@@ -246,13 +247,14 @@ END_TEST
 
 void add_conformance_tests(TCase *tests)
 {
+    const int sizes = SANITIZED ? SANITIZED_TEAM_SIZES : (int)TUTTI_COUNT_OF(team_sizes);
+    const bool brief = getenv("CONFORM_BRIEFLY");
     tcase_add_loop_test(tests, results_equal_the_reference, 0,
-                        MEDIA *
-                            (SANITIZED ? SANITIZED_TEAM_SIZES : (int)TUTTI_COUNT_OF(team_sizes)));
+                        MEDIA * (brief ? BRIEF_TEAM_SIZES : sizes));
     tcase_add_loop_test(tests, results_in_groups_equal_the_reference, OVER_MIXED, MEDIA);
     if (WITH_FEDERATED)
         tcase_add_loop_test(tests, secure_results_equal_the_fixed_point_reference,
-                            SANITIZED ? 2 : 0, SANITIZED ? 3 : SECURE_TEAM_SIZES);
+                            SANITIZED || brief ? 2 : 0, SANITIZED || brief ? 3 : SECURE_TEAM_SIZES);
     tcase_add_loop_test(tests, the_smallest_window_is_enough, OVER_FEDERATED, MEDIA);
     tcase_add_test(tests, a_job_with_nothing_set_is_one_rank);
 }

@@ -1,0 +1,17 @@
+# These use this machine's compilers, whose programs cannot link a library built with a sanitizer.
+if not python.found() or meson.is_cross_build() or get_option('b_sanitize') != 'none'
+    subdir_done()
+endif
+
+# The C suites without the library, to be linked with the single header instead.
+suites_alone = static_library('suites', objects: test_tutti.extract_all_objects(recursive: false),
+                              pic: false)
+
+foreach name : ['single_header', 'installed', 'from_source']
+    test(name, python, args: ['-B', files('test_' + name + '.py')], suite: ['busy', 'embedding'],
+         timeout: 900, priority: name == 'single_header' ? 1 : 0,
+         depends: [cli, libtutti_public, single_header, suites_alone],
+         env: {'TUTTI_BUILD': meson.project_build_root(),
+               'PYTHONPATH': meson.project_source_root() / 'tests',
+               'TUTTI_SUITES': ' '.join(['"' + suites_alone.full_path() + '"'] + wrapped)})
+endforeach
