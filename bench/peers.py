@@ -49,11 +49,12 @@ class Library(Protocol):
 class Tutti:
     build: Path
     name: str = "tutti"
+    driver: str = "bench/driver_tutti"
 
     def run(self, link: Link, ranks: int, arguments: list[str]) -> str:
         shm = "shm=on" if link == "shm" else "shm=off"
         launch = [str(self.build / "tutti"), "run", "-n", str(ranks), shm, "--"]
-        return output_of([*launch, str(self.build / "bench/driver_tutti"), *arguments])
+        return output_of([*launch, str(self.build / self.driver), *arguments])
 
 
 @dataclass
