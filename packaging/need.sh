@@ -31,18 +31,23 @@ need() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# configure FOLDER [OPTION...]: sets up a Meson build, or brings one up to date with new packages.
-configure() {
-    local folder=$1 again=() log
-    shift
-    [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
-    log=$(meson setup "${again[@]}" "$folder" "$@" 2>&1) || { echo "$log" >&2; return 1; }
+# quietly COMMAND...: silent unless it fails.
+quietly() {
+    local log
+    log=$("$@" 2>&1) || { echo "$log" >&2; return 1; }
 }
 
-# compile FOLDER [TARGET...]: silent unless it fails.
+# configure FOLDER [OPTION...]: sets up a Meson build, or brings one up to date with new packages.
+configure() {
+    local folder=$1 again=()
+    shift
+    [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
+    quietly meson setup "${again[@]}" "$folder" "$@"
+}
+
+# compile FOLDER [TARGET...]
 compile() {
-    local log
-    log=$(ninja -C "$@" 2>&1) || { echo "$log" >&2; return 1; }
+    quietly ninja -C "$@"
 }
 
 # run_tests FOLDER [NAME...]: all tests or those named, with the timed ones apart from the rest.
