@@ -41,7 +41,11 @@ static void require_no_leak(const test_job *job, int rank)
     const long leaked = faults_live_allocations();
     faults_arm(NULL);
     REQUIRE(leaked == 0, "fault %d: rank %d leaked %ld allocations", ledger->count, rank, leaked);
-    const int kept = count_entries("/proc/self/fd") - descriptors_before;
+    /* A gRPC that keeps no descriptors closes its last on a thread that cannot be awaited. */
+    const int patience_ms = job->medium == OVER_FEDERATED && GRPC_DESCRIPTORS == 0 ? 1000 : 0;
+    int kept = count_entries("/proc/self/fd") - descriptors_before;
+    for (int wait = 0; kept > 0 && wait < patience_ms; wait++, sleep_ms(1))
+        kept = count_entries("/proc/self/fd") - descriptors_before;
     REQUIRE(kept == 0 || (job->medium == OVER_FEDERATED && kept == GRPC_DESCRIPTORS),
             "fault %d: rank %d leaked a descriptor", ledger->count, rank);
     for (int wait = 0; !SANITIZED && job->medium != OVER_FEDERATED &&
