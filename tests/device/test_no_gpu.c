@@ -8,6 +8,7 @@ START_TEST(asking_for_a_gpu_gives_the_reason)
     ck_assert_int_eq(tutti_set_device(0), TUTTI_ERR_DEVICE);
     const char *message = tutti_last_error();
     ck_assert_msg(strstr(message, "driver cannot be loaded: libcuda.so.1") ||
+                      strstr(message, "loaded: Error loading shared library libcuda.so.1") ||
                       strstr(message, "cuInit"),
                   "%s", message);
     ck_assert_int_eq(tutti_init("device=0", &comm), TUTTI_ERR_DEVICE);
