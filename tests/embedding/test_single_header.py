@@ -30,7 +30,7 @@ class SingleHeader(PageTest):
 
     def accepts(self, text, *flags, compiler="gcc"):
         done = self.syntax_check(text, *STRICT, *flags, compiler=compiler)
-        self.assertEqual((done.returncode, done.stderr), (0, ""))
+        self.assertTrue(done.returncode == 0 and not done.stderr, done.stderr)
 
     def refuses(self, words, text, *flags, compiler="gcc"):
         done = self.syntax_check(text, *flags, compiler=compiler)
