@@ -51,19 +51,19 @@ static uint64_t least_unfit_bits(tutti_fixed_form form, int parties)
         for (; at + SCAN_ELEMENTS <= count; at += SCAN_ELEMENTS) {                                 \
             word borrows = 0;                                                                      \
             for (size_t i = 0; i < SCAN_ELEMENTS; i++)                                             \
-                borrows |=                                                                         \
-                    (word)(least_unfit - 1U - (word)(load_##word(elements + at + i) & magnitude)); \
+                borrows |= (word)(least_unfit - 1U -                                               \
+                                  (word)(tutti_load_##word(elements + at + i) & magnitude));       \
             if (borrows > magnitude)                                                               \
                 break;                                                                             \
         }                                                                                          \
-        while (at < count && (load_##word(elements + at) & magnitude) < least_unfit)               \
+        while (at < count && (tutti_load_##word(elements + at) & magnitude) < least_unfit)         \
             at++;                                                                                  \
         return at;                                                                                 \
     }
 
 /* The caller's buffer has another type, so it is read as bytes. */
 #define DEFINE_LOAD(word)                                                                          \
-    TUTTI_INLINE word load_##word(const void *from)                                                \
+    TUTTI_INLINE word tutti_load_##word(const void *from)                                          \
     {                                                                                              \
         word value;                                                                                \
         memcpy(&value, from, sizeof value);                                                        \
@@ -74,9 +74,9 @@ DEFINE_LOAD(uint16_t)
 DEFINE_LOAD(uint32_t)
 DEFINE_LOAD(uint64_t)
 DEFINE_LOAD(tutti_i128)
-DEFINE_UNFIT_SCAN(find_unfit_half, uint16_t)
-DEFINE_UNFIT_SCAN(find_unfit_single, uint32_t)
-DEFINE_UNFIT_SCAN(find_unfit_double, uint64_t)
+DEFINE_UNFIT_SCAN(tutti_find_unfit_half, uint16_t)
+DEFINE_UNFIT_SCAN(tutti_find_unfit_single, uint32_t)
+DEFINE_UNFIT_SCAN(tutti_find_unfit_double, uint64_t)
 
 #undef DEFINE_LOAD
 #undef DEFINE_UNFIT_SCAN
@@ -87,10 +87,10 @@ size_t tutti_find_unfit(tutti_fixed_form form, int parties, const uint8_t *eleme
         return count;
     const uint64_t least_unfit = least_unfit_bits(form, parties);
     if (form.type == TUTTI_F64)
-        return find_unfit_double((const void *)elements, count, least_unfit);
+        return tutti_find_unfit_double((const void *)elements, count, least_unfit);
     if (form.type == TUTTI_F32)
-        return find_unfit_single((const void *)elements, count, (uint32_t)least_unfit);
-    return find_unfit_half((const void *)elements, count, (uint16_t)least_unfit);
+        return tutti_find_unfit_single((const void *)elements, count, (uint32_t)least_unfit);
+    return tutti_find_unfit_half((const void *)elements, count, (uint16_t)least_unfit);
 }
 
 /* ---- Converting. Scaling by a power of two is exact. ---- */
@@ -113,7 +113,7 @@ TUTTI_INLINE void store_single_as_lane(float scaled, uint8_t *lane)
 static void doubles_to_lanes(const uint8_t *elements, uint8_t *lanes, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        const double scaled = tutti_f64_of_bits(load_uint64_t(elements + 8 * i)) * 0x1p64;
+        const double scaled = tutti_f64_of_bits(tutti_load_uint64_t(elements + 8 * i)) * 0x1p64;
         const double shift =
             __builtin_fabs(scaled) < 0x1p52 ? __builtin_copysign(0x1p52, scaled) : 0;
         const tutti_i128 whole = (tutti_i128)(scaled + shift - shift);
@@ -131,11 +131,11 @@ void tutti_to_lanes(tutti_fixed_form form, const uint8_t *elements, uint8_t *lan
         doubles_to_lanes(elements, lanes, count);
     else if (form.type == TUTTI_F32)
         for (size_t i = 0; i < count; i++)
-            store_single_as_lane(tutti_f32_of_bits(load_uint32_t(elements + 4 * i)) * scale,
+            store_single_as_lane(tutti_f32_of_bits(tutti_load_uint32_t(elements + 4 * i)) * scale,
                                  lanes + 8 * i);
     else
         for (size_t i = 0; i < count; i++) {
-            const uint16_t half = load_uint16_t(elements + 2 * i);
+            const uint16_t half = tutti_load_uint16_t(elements + 2 * i);
             store_single_as_lane(
                 (form.type == TUTTI_F16 ? tutti_widen_f16(half) : tutti_widen_bf16(half)) * scale,
                 lanes + 8 * i);
@@ -163,15 +163,15 @@ void tutti_from_lanes(tutti_fixed_form form, const uint8_t *lanes, uint8_t *elem
         tutti_copy(elements, lanes, count * tutti_type_bytes(form.type));
     else if (form.type == TUTTI_F64)
         for (size_t i = 0; i < count; i++)
-            memcpy(elements + 8 * i, &(double){(double)load_tutti_i128(lanes + 16 * i) * 0x1p-64},
-                   8);
+            memcpy(elements + 8 * i,
+                   &(double){(double)tutti_load_tutti_i128(lanes + 16 * i) * 0x1p-64}, 8);
     else if (form.type == TUTTI_F32)
         for (size_t i = 0; i < count; i++)
-            memcpy(elements + 4 * i, &(float){(float)(int64_t)load_uint64_t(lanes + 8 * i) * step},
-                   4);
+            memcpy(elements + 4 * i,
+                   &(float){(float)(int64_t)tutti_load_uint64_t(lanes + 8 * i) * step}, 4);
     else
         for (size_t i = 0; i < count; i++) {
-            const float value = single_rounded_to_odd(load_uint64_t(lanes + 8 * i)) * step;
+            const float value = single_rounded_to_odd(tutti_load_uint64_t(lanes + 8 * i)) * step;
             const uint16_t half =
                 form.type == TUTTI_F16 ? tutti_narrow_f16(value) : tutti_narrow_bf16(value);
             memcpy(elements + 2 * i, &half, sizeof half);

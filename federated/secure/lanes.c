@@ -19,31 +19,32 @@
         STEP_THROUGH_LANES(lane, operator)                                                         \
     }
 
-DEFINE_LANE_KERNEL(add_8_bit_lanes, uint8_t, +)
-DEFINE_LANE_KERNEL(add_16_bit_lanes, uint16_t, +)
-DEFINE_LANE_KERNEL(add_32_bit_lanes, uint32_t, +)
-DEFINE_LANE_KERNEL(add_64_bit_lanes, uint64_t, +)
-DEFINE_LANE_KERNEL(add_128_bit_lanes, tutti_u128, +)
-DEFINE_LANE_KERNEL(subtract_8_bit_lanes, uint8_t, -)
-DEFINE_LANE_KERNEL(subtract_16_bit_lanes, uint16_t, -)
-DEFINE_LANE_KERNEL(subtract_32_bit_lanes, uint32_t, -)
-DEFINE_LANE_KERNEL(subtract_64_bit_lanes, uint64_t, -)
-DEFINE_LANE_KERNEL(subtract_128_bit_lanes, tutti_u128, -)
+DEFINE_LANE_KERNEL(tutti_add_8_bit_lanes, uint8_t, +)
+DEFINE_LANE_KERNEL(tutti_add_16_bit_lanes, uint16_t, +)
+DEFINE_LANE_KERNEL(tutti_add_32_bit_lanes, uint32_t, +)
+DEFINE_LANE_KERNEL(tutti_add_64_bit_lanes, uint64_t, +)
+DEFINE_LANE_KERNEL(tutti_add_128_bit_lanes, tutti_u128, +)
+DEFINE_LANE_KERNEL(tutti_subtract_8_bit_lanes, uint8_t, -)
+DEFINE_LANE_KERNEL(tutti_subtract_16_bit_lanes, uint16_t, -)
+DEFINE_LANE_KERNEL(tutti_subtract_32_bit_lanes, uint32_t, -)
+DEFINE_LANE_KERNEL(tutti_subtract_64_bit_lanes, uint64_t, -)
+DEFINE_LANE_KERNEL(tutti_subtract_128_bit_lanes, tutti_u128, -)
 
 #undef DEFINE_LANE_KERNEL
 #undef STEP_THROUGH_LANES
 
 tutti_kernel tutti_lane_adder(size_t lane_bytes)
 {
-    static const tutti_kernel adders[] = {add_8_bit_lanes, add_16_bit_lanes, add_32_bit_lanes,
-                                          add_64_bit_lanes, add_128_bit_lanes};
+    static const tutti_kernel adders[] = {tutti_add_8_bit_lanes, tutti_add_16_bit_lanes,
+                                          tutti_add_32_bit_lanes, tutti_add_64_bit_lanes,
+                                          tutti_add_128_bit_lanes};
     return adders[__builtin_ctzl(lane_bytes)];
 }
 
 tutti_kernel tutti_lane_subtracter(size_t lane_bytes)
 {
-    static const tutti_kernel subtracters[] = {subtract_8_bit_lanes, subtract_16_bit_lanes,
-                                               subtract_32_bit_lanes, subtract_64_bit_lanes,
-                                               subtract_128_bit_lanes};
+    static const tutti_kernel subtracters[] = {
+        tutti_subtract_8_bit_lanes, tutti_subtract_16_bit_lanes, tutti_subtract_32_bit_lanes,
+        tutti_subtract_64_bit_lanes, tutti_subtract_128_bit_lanes};
     return subtracters[__builtin_ctzl(lane_bytes)];
 }
