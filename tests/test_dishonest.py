@@ -235,6 +235,21 @@ class CheatsWithData(WatchedTest):
         self.assertRegex(parties[0].says(), "^TUTTI_ERR_PEER .*before it had this party's input")
         self.assertLessEqual(len(self.middleman.seen("chunk", "up")), 2)
 
+    def test_it_gives_credit_and_never_acknowledges(self):
+        """A party keeps what is not acknowledged, so it must stop at its window."""
+        parties = self.watched_job(f"{SECURE} window=64KiB timeout=1")
+
+        def withhold(party, way, note):
+            if (party, way) == ("a", "down") and note.HasField("ack"):
+                note.ack = last
+
+        last = self.middleman.seen("ack", "down", "a")[-1]
+        self.middleman.cheat = withhold
+        for party in parties:
+            order(party, "broadcast", U8, 500000, [], 0)
+        self.assertRegex(parties[0].says(), "^TUTTI_ERR_TIMEOUT")
+        self.assertLessEqual(len(self.middleman.seen("chunk", "up")), 2)
+
 
 class Mistakes(FederationTest):
     def test_each_is_named(self):

@@ -124,11 +124,11 @@ START_TEST(a_job_that_is_suspended_as_a_whole_goes_on)
         .medium = (medium)_i, .size = 2, .keys = "peer_timeout=1", .body = barriers_once_marked};
     job_start(&job);
     job_await_joined(&job);
-    kill(job.pids[0], SIGSTOP);
+    job_freeze(&job, 0);
     job_mark(&job);
     sleep_ms(30);
-    kill(job.pids[1], SIGSTOP);
-    kill(job.pids[THE_SERVER], SIGSTOP);
+    job_freeze(&job, 1);
+    job_freeze(&job, THE_SERVER);
     sleep_ms(1600);
     kill(job.pids[1], SIGCONT);
     kill(job.pids[THE_SERVER], SIGCONT);
@@ -406,7 +406,7 @@ START_TEST(an_abort_ends_a_blocked_connect)
     if (_i / MEDIA > 0)
         job_start_server(&job);
     if (_i / MEDIA > 1)
-        kill(job.pids[THE_SERVER], SIGSTOP);
+        job_freeze(&job, THE_SERVER);
     job_start_rank(&job, 1);
     job_expect_failure(
         &job, 1, (expected_failure){TUTTI_ERR_ABORTED, ANY_CULPRIT, 1000, {"the disk is full"}});

@@ -338,6 +338,61 @@ START_TEST(a_party_cannot_slip_into_a_group)
 }
 END_TEST
 
+/* It sends a call of `chunks` in a new group, whose first rank it is. */
+static void upload_in_new_group(raw_party *raw, uint64_t serial, size_t size, uint64_t chunks)
+{
+    static uint8_t data[32768];
+    Tutti__V1__Enrolment claim = TUTTI__V1__ENROLMENT__INIT;
+    Tutti__V1__Record record = TUTTI__V1__RECORD__INIT;
+    Tutti__V1__Call call = TUTTI__V1__CALL__INIT;
+    Tutti__V1__Chunk chunk = TUTTI__V1__CHUNK__INIT;
+    Tutti__V1__Report report = TUTTI__V1__REPORT__INIT;
+    claim.group = call.group = chunk.group = report.group = tutti_group_id(1, serial);
+    claim.n_job_ranks = size;
+    claim.job_ranks = (uint32_t[]){1, 0};
+    record.number = chunk.number = 1;
+    record.kind = TUTTI__V1__KIND__ALLREDUCE;
+    record.count = chunks * sizeof data;
+    call.record = report.last = &record;
+    chunk.data = (ProtobufCBinaryData){sizeof data, data};
+    tutti_post_note(&raw->line.outbox, TUTTI_PARTY_NOTE(ENROLMENT, enrolment, &claim));
+    tutti_post_note(&raw->line.outbox, TUTTI_PARTY_NOTE(CALL, call, &call));
+    for (; chunk.offset < record.count; chunk.offset += sizeof data)
+        tutti_post_note(&raw->line.outbox, TUTTI_PARTY_NOTE(CHUNK, chunk, &chunk));
+    record.number++;
+    record.kind = TUTTI__V1__KIND__FINALIZE;
+    tutti_post_note(&raw->line.outbox, TUTTI_PARTY_NOTE(REPORT, report, &report));
+}
+
+/* Either its groups end with their results unacknowledged, or they wait for a party that never
+ * comes. */
+START_TEST(groups_do_not_multiply_what_a_party_can_make_the_aggregator_hold)
+{
+    test_job job = {.medium = OVER_FEDERATED,
+                    .size = 2,
+                    .body = idle_until_failure,
+                    .keys = "insecure=on window=64KiB",
+                    .server_keys = "insecure=on"};
+    raw_party raw = {0};
+    Tutti__V1__Hello hello = raw_hello();
+    hello.window_bytes = 256 << 10;
+    job_open(&job);
+    job_start_server(&job);
+    job_start_rank(&job, 0);
+    raw_dial(&raw, &job, "insecure=on", &hello);
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_START);
+    for (uint64_t serial = 0; serial < 4; serial++) {
+        upload_in_new_group(&raw, serial, 1 + (size_t)_i, 2 + (uint64_t)_i);
+        for (int chunk = 0; _i == 0 && chunk < 2; chunk++)
+            raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_CHUNK);
+    }
+    upload_in_new_group(&raw, 4, 1, 2);
+    ck_assert_ptr_nonnull(strstr(raw_verdict(&raw, TUTTI_ERR_PEER).text,
+                                 _i ? "more than its window" : "does not acknowledge"));
+    job_close(&job);
+}
+END_TEST
+
 static tutti_status broadcast_until_failure(tutti_comm *comm, const test_job *job)
 {
     static uint8_t data[32768];
@@ -456,5 +511,7 @@ void add_federation_tests(TCase *tests)
     tcase_add_test(tests, a_party_is_sent_its_own_block_and_no_other);
     tcase_add_loop_test(tests, a_party_that_breaks_the_rules_is_named, 0, 2);
     ADD_FOR_EACH(tests, a_party_cannot_slip_into_a_group, false_groups);
+    tcase_add_loop_test(tests, groups_do_not_multiply_what_a_party_can_make_the_aggregator_hold, 0,
+                        2);
     tcase_add_test(tests, the_aggregator_holds_less_than_one_message);
 }

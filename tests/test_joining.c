@@ -136,7 +136,7 @@ START_TEST(a_restarted_rank_ends_its_old_run)
                     .rank_keys = {[2] = again.text, [3] = "rank=1"}};
     job_start(&job);
     job_await_joined(&job);
-    kill(job.pids[1], SIGSTOP);
+    job_freeze(&job, 1);
     if (job.medium == OVER_FEDERATED) { /* with another certificate, it is no restart */
         job_start_rank(&job, 3);
         job_expect_failure(&job, 3,

@@ -128,7 +128,8 @@ START_TEST(an_unfit_value_aborts_all_and_only_its_holder_learns_where)
                             "that secure aggregation cannot sum"}});
     job_expect_failure(
         &job, 1,
-        (expected_failure){TUTTI_ERR_ABORTED, 1, 0, {"send[299123] is", unfit_values[_i].limit}});
+        (expected_failure){
+            TUTTI_ERR_ABORTED, 1, 0, {"; on this rank, send[299123] is", unfit_values[_i].limit}});
     for (int rank = 0; rank < job.size; rank += 2)
         ck_assert_str_eq(strstr(job.board->outcomes[rank].message, "cannot sum"), "cannot sum");
     job_close(&job);

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+enum { MOST_UNACKNOWLEDGED_NOTES = 1 << 20 };
+
 Tutti__V1__Hello tutti_party_next_hello(tutti_party *party)
 {
     Tutti__V1__Hello hello = tutti_passage_hello(&party->passage);
@@ -209,6 +211,9 @@ static tutti_status count_aggregator_note(tutti_party *party, const tutti_aggreg
         return take_ack(party, note->ack);
     if (!party->answered && note->body_case != TUTTI__V1__AGGREGATOR_NOTE__BODY_VERDICT)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a message out of turn");
+    if (party->line.outbox.count > MOST_UNACKNOWLEDGED_NOTES &&
+        note->body_case == TUTTI__V1__AGGREGATOR_NOTE__BODY_PULSE)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it does not acknowledge this party's messages");
     tutti_line_count(&party->line, tutti_message_bytes(data));
     party->line.owes_ack |=
         party->names && party->line.unconfirmed_bytes >= tutti_window_step(party->window_bytes);

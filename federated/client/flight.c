@@ -87,7 +87,7 @@ static void announce_call(tutti_party *party, const tutti_flight *flight)
 
 static tutti_status fill_chunk(const tutti_party *party, const tutti_flight *flight, uint8_t *to)
 {
-    if (party->veil)
+    if (tutti_asks_for_secrecy(party->session))
         return tutti_veil_cover(party->veil, &flight->upload, to);
     const uint8_t *from = flight->call->send + tutti_upload_position(&flight->upload);
     if (flight->call->staging)
@@ -127,12 +127,30 @@ static size_t pace_of_party(const tutti_party *party)
     return tutti_min_size(party->window_bytes, tutti_max_size(enough, TUTTI_LEAST_PACE_BYTES));
 }
 
+static bool flight_may_send(const tutti_party *party, const tutti_flight *flight)
+{
+    const tutti_upload *upload = &flight->upload;
+    return upload->nbytes > 0 &&
+           upload->sent + upload->nbytes <=
+               flight->credit + tutti_min_size(flight->window_bytes, pace_of_party(party));
+}
+
+/* Credit is only the aggregator's word, and each chunk is kept until it is acknowledged. */
+static bool outbox_has_room(const tutti_party *party)
+{
+    const tutti_outbox *outbox = &party->line.outbox;
+    size_t windows_bytes = 0;
+    for (const tutti_flight *flight = party->flights; flight; flight = flight->next)
+        windows_bytes += flight->window_bytes;
+    return outbox->unwritten_bytes < party->chunk_bytes && outbox->nbytes < windows_bytes &&
+           !outbox->starved;
+}
+
 /* The first flight that may send a chunk. It goes to the back, so that groups take turns. */
 static tutti_flight *take_turn(tutti_party *party)
 {
     tutti_flight **link = &party->flights;
-    while (*link && ((*link)->upload.nbytes == 0 || (*link)->upload.sent + (*link)->upload.nbytes >
-                                                        (*link)->credit + pace_of_party(party)))
+    while (*link && !flight_may_send(party, *link))
         link = &(*link)->next;
     tutti_flight *flight = *link;
     if (!flight)
@@ -146,8 +164,7 @@ static tutti_flight *take_turn(tutti_party *party)
 void tutti_party_fill_outbox(tutti_party *party)
 {
     const tutti_outbox *outbox = &party->line.outbox;
-    for (tutti_flight *flight; outbox->unwritten_bytes < party->chunk_bytes && !outbox->starved &&
-                               (flight = take_turn(party));)
+    for (tutti_flight *flight; outbox_has_room(party) && (flight = take_turn(party));)
         post_next_chunk(party, flight);
     for (tutti_flight **link = &party->flights; *link && !outbox->starved;) {
         tutti_flight *flight = *link;
@@ -192,7 +209,7 @@ tutti_status tutti_party_take_chunk(tutti_party *party, const Tutti__V1__Chunk *
     size_t *received = &flight->received[chunk->peer];
     if (chunk->offset != *received || nbytes == 0 || nbytes > tutti_range_bytes(block) - *received)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent data that this party is not due");
-    if (party->veil)
+    if (tutti_asks_for_secrecy(party->session))
         TUTTI_TRY(tutti_veil_uncover(party->veil, &flight->upload,
                                      (tutti_chunk_place){(int)chunk->peer, *received, nbytes},
                                      data));
@@ -211,8 +228,11 @@ tutti_status tutti_party_take_chunk(tutti_party *party, const Tutti__V1__Chunk *
 void tutti_party_take_credit(tutti_party *party, const Tutti__V1__Credit *credit)
 {
     tutti_flight *flight = find_flight(party, credit->group, credit->number);
-    if (flight)
-        flight->credit = tutti_min_size(credit->total_bytes, flight->upload.sent);
+    if (!flight)
+        return;
+    flight->credit = tutti_min_size(credit->total_bytes, flight->upload.sent);
+    if (credit->widens)
+        flight->window_bytes = party->window_bytes;
 }
 
 void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agreed)
@@ -229,14 +249,17 @@ bool tutti_party_begin_flight(tutti_party *party, tutti_flight *flight,
 {
     const int rank = flight->group->rank;
     const int size = flight->group->size;
-    const tutti_carriage_terms terms = {tutti_carriage_of(call, party->veil != NULL), rank, size,
-                                        party->chunk_bytes};
+    const tutti_carriage_terms terms = {
+        tutti_carriage_of(call, tutti_asks_for_secrecy(party->session)), rank, size,
+        party->chunk_bytes};
     if (!tutti_wire_call(call, terms, flight->starts, &flight->wire))
         return false;
     flight->call = call;
     flight->record = flight->group->history.current;
     flight->upload = tutti_upload_begin(&flight->wire, rank, size, party->chunk_bytes);
     flight->due_bytes = tutti_due_bytes(&flight->wire, rank, size);
+    flight->window_bytes =
+        tutti_first_window(flight->group->id, party->chunk_bytes, party->window_bytes);
     flight->credit = 0;
     flight->agreed = false;
     memset(flight->received, 0, (size_t)size * sizeof *flight->received);
@@ -282,7 +305,7 @@ static tutti_status fly_call(tutti_party *party, tutti_group *group, const tutti
 tutti_status tutti_party_run(tutti_group *group, const tutti_collective *call)
 {
     tutti_party *party = group->session->state;
-    if (!party->veil)
+    if (!tutti_asks_for_secrecy(group->session))
         return fly_call(party, group, call);
     tutti_status status = tutti_party_draw_veil(party, group, call);
     if (status == TUTTI_OK)

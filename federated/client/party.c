@@ -281,8 +281,7 @@ static void destroy_party(void *state)
         free(*name);
     free(party->names);
     tutti_flight_close(&party->session->world);
-    tutti_handshake_free(party->handshake);
-    tutti_veil_free(party->veil);
+    tutti_party_wipe_keys(party);
     tutti_outbox_clear(&party->line.outbox);
     tutti_identity_free(&party->passage.identity);
     pthread_mutex_destroy(&party->lock);
@@ -296,6 +295,7 @@ const tutti_backend tutti_party_backend = {.create = create_party,
                                            .nudge = nudge_party,
                                            .rank_name = name_party_of_rank,
                                            .destroy = destroy_party,
+                                           .forget = tutti_party_wipe_keys,
                                            .check = tutti_party_check_call,
                                            .open_group = tutti_flight_open,
                                            .close_group = tutti_flight_close};

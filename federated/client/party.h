@@ -22,7 +22,7 @@ struct tutti_flight {
     tutti_collective wire;
     tutti_call_record record;
     tutti_upload upload;
-    size_t credit, due_bytes;
+    size_t window_bytes, credit, due_bytes;
     bool agreed;
 };
 
@@ -82,6 +82,12 @@ TUTTI_MUST_USE tutti_status tutti_party_take_chunk(tutti_party *party,
 void tutti_party_take_credit(tutti_party *party, const Tutti__V1__Credit *credit);
 void tutti_party_take_agreement(tutti_party *party, const Tutti__V1__Agreed *agreed);
 
+/* The config alone decides this, so that no state of the job can lead to plain chunks. */
+static inline bool tutti_asks_for_secrecy(const tutti_session *session)
+{
+    return session->config.number[TUTTI_KEY_SECURE_AGGREGATION];
+}
+
 /* secrecy.c. The first three need the lock. */
 
 /* At once, or with secure aggregation when the handshake is complete. */
@@ -93,6 +99,7 @@ TUTTI_MUST_USE tutti_status
 tutti_party_take_confirmation(tutti_party *party, const Tutti__V1__Confirmation *confirmation);
 TUTTI_MUST_USE tutti_status tutti_party_check_call(const tutti_group *group,
                                                    const tutti_collective *call);
+void tutti_party_wipe_keys(void *state);
 /* Before a call's flight. A failure is the session's. */
 TUTTI_MUST_USE tutti_status tutti_party_draw_veil(tutti_party *party, tutti_group *group,
                                                   const tutti_collective *call);

@@ -1,11 +1,6 @@
 /* Secure aggregation at a party: its handshake, and what it refuses. */
 #include "federated/client/party.h"
 
-static bool asks_for_secrecy(const tutti_session *session)
-{
-    return session->config.number[TUTTI_KEY_SECURE_AGGREGATION];
-}
-
 static tutti_status begin_job_once_keys_are_agreed(tutti_party *party)
 {
     tutti_keyring *keyring = tutti_handshake_finish(party->handshake);
@@ -22,12 +17,12 @@ static tutti_status begin_job_once_keys_are_agreed(tutti_party *party)
 tutti_status tutti_party_begin_job(tutti_party *party, const Tutti__V1__Start *start)
 {
     const tutti_session *session = party->session;
-    if (!start->secure_aggregation == asks_for_secrecy(session))
+    if (!start->secure_aggregation == tutti_asks_for_secrecy(session))
         return TUTTI_FAIL(TUTTI_ERR_MISMATCH,
                           "the aggregator started the job with secure_aggregation=%s, against this "
                           "party's config",
                           start->secure_aggregation ? "on" : "off");
-    if (!asks_for_secrecy(session)) {
+    if (!tutti_asks_for_secrecy(session)) {
         tutti_watch_begin_job(&party->watch);
         return TUTTI_OK;
     }
@@ -54,10 +49,19 @@ tutti_status tutti_party_take_confirmation(tutti_party *party,
     return begin_job_once_keys_are_agreed(party);
 }
 
+void tutti_party_wipe_keys(void *state)
+{
+    tutti_party *party = state;
+    tutti_handshake_free(party->handshake);
+    tutti_veil_free(party->veil);
+    party->handshake = NULL;
+    party->veil = NULL;
+}
+
 tutti_status tutti_party_check_call(const tutti_group *group, const tutti_collective *call)
 {
     const tutti_session *session = group->session;
-    if (!asks_for_secrecy(session))
+    if (!tutti_asks_for_secrecy(session))
         return TUTTI_OK;
     if (call->kind == TUTTI_CALL_SPLIT)
         return TUTTI_FAIL(TUTTI_ERR_UNSUPPORTED,

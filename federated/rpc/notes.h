@@ -61,6 +61,12 @@ ProtobufCBinaryData tutti_text_to_wire(const char *text);
 /* Cuts what does not fit. */
 void tutti_text_from_wire(ProtobufCBinaryData wire, char *text, size_t capacity);
 
+/* The window with which a call starts. */
+static inline size_t tutti_first_window(uint64_t group, size_t chunk_bytes, size_t window_bytes)
+{
+    return group == TUTTI_WHOLE_JOB ? window_bytes : 2 * chunk_bytes;
+}
+
 /* Credit and acknowledgements are sent in steps of this. */
 static inline size_t tutti_window_step(size_t window_bytes)
 {

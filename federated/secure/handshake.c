@@ -197,7 +197,8 @@ static tutti_status count_offer(tutti_handshake *handshake, int rank)
     handshake->exchange_key = NULL;
     TUTTI_TRY(hash_transcript(handshake));
     for (tutti_bits256 *pair = keyring->pairs; pair < keyring->pairs + keyring->size; pair++)
-        TUTTI_TRY(tutti_derive(&handshake->crypto, pair, &keyring->transcript, "pair", pair));
+        if (pair != keyring->pairs + keyring->rank)
+            TUTTI_TRY(tutti_derive(&handshake->crypto, pair, &keyring->transcript, "pair", pair));
     uint8_t *sealed_secrets = malloc((size_t)keyring->size * SEALED_SECRET_BYTES);
     const tutti_status status =
         sealed_secrets ? post_confirmation(handshake, sealed_secrets) : TUTTI_OUT_OF_MEMORY();

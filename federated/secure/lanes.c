@@ -19,10 +19,6 @@
         STEP_THROUGH_LANES(lane, operator)                                                         \
     }
 
-DEFINE_LANE_KERNEL(tutti_add_8_bit_lanes, uint8_t, +)
-DEFINE_LANE_KERNEL(tutti_add_16_bit_lanes, uint16_t, +)
-DEFINE_LANE_KERNEL(tutti_add_32_bit_lanes, uint32_t, +)
-DEFINE_LANE_KERNEL(tutti_add_64_bit_lanes, uint64_t, +)
 DEFINE_LANE_KERNEL(tutti_add_128_bit_lanes, tutti_u128, +)
 DEFINE_LANE_KERNEL(tutti_subtract_8_bit_lanes, uint8_t, -)
 DEFINE_LANE_KERNEL(tutti_subtract_16_bit_lanes, uint16_t, -)
@@ -35,10 +31,10 @@ DEFINE_LANE_KERNEL(tutti_subtract_128_bit_lanes, tutti_u128, -)
 
 tutti_kernel tutti_lane_adder(size_t lane_bytes)
 {
-    static const tutti_kernel adders[] = {tutti_add_8_bit_lanes, tutti_add_16_bit_lanes,
-                                          tutti_add_32_bit_lanes, tutti_add_64_bit_lanes,
-                                          tutti_add_128_bit_lanes};
-    return adders[__builtin_ctzl(lane_bytes)];
+    static const tutti_type types[] = {TUTTI_U8, TUTTI_U16, TUTTI_U32, TUTTI_U64};
+    return lane_bytes == sizeof(tutti_u128)
+               ? tutti_add_128_bit_lanes
+               : tutti_best_kernels()->combine[types[__builtin_ctzl(lane_bytes)]][TUTTI_SUM];
 }
 
 tutti_kernel tutti_lane_subtracter(size_t lane_bytes)

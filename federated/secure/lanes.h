@@ -1,4 +1,4 @@
-/* Arithmetic that wraps, on unsigned integers of 1, 2, 4, 8 or 16 bytes at any alignment. */
+/* Arithmetic that wraps, on unsigned integers of 1, 2, 4, 8 or 16 bytes . */
 #ifndef TUTTI_FEDERATED_SECURE_LANES_H
 #define TUTTI_FEDERATED_SECURE_LANES_H
 

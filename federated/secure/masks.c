@@ -49,8 +49,7 @@ tutti_status tutti_derive_mask_keys(tutti_veil *veil, const tutti_bits256 *salt)
 static tutti_range own_result_of(const tutti_upload *upload)
 {
     const tutti_collective *wire = upload->call;
-    const bool has_blocks = tutti_call_shapes[wire->kind].send == TUTTI_HOLDS_ALL_BLOCKS;
-    const size_t start = has_blocks ? tutti_block_start(&wire->blocks, upload->rank) : 0;
+    const size_t start = tutti_send_start(wire, upload->rank);
     return (tutti_range){start, start + tutti_recv_bytes(wire, upload->rank, upload->size)};
 }
 

@@ -57,7 +57,7 @@ tutti_status tutti_seal_chunk(tutti_veil *veil, const tutti_upload *upload, uint
 {
     const tutti_collective *call = veil->call;
     const bool has_blocks = tutti_call_shapes[call->kind].send == TUTTI_HOLDS_ALL_BLOCKS;
-    const size_t start = has_blocks ? tutti_block_start(&call->blocks, upload->peer) : 0;
+    const size_t start = tutti_send_start(call, upload->peer);
     const size_t nbytes = upload->nbytes - TUTTI_TAG_BYTES;
     seal_context context = {
         (uint64_t)(has_blocks ? upload->peer : call->root),
@@ -99,10 +99,8 @@ static tutti_status push_partial(tutti_veil *veil, const uint8_t *input, size_t 
 
 static tutti_status push_own_if_next(tutti_veil *veil, size_t nbytes)
 {
-    const tutti_collective *call = veil->call;
     const int rank = veil->keyring->rank;
-    const bool has_blocks = tutti_call_shapes[call->kind].send == TUTTI_HOLDS_ALL_BLOCKS;
-    const size_t start = has_blocks ? tutti_block_start(&call->blocks, rank) : 0;
+    const size_t start = tutti_send_start(veil->call, rank);
     const uint8_t *input;
     if (veil->next_source != rank)
         return TUTTI_OK;

@@ -76,7 +76,8 @@ tutti_status tutti_take_announcement(const tutti_chair *chair, const Tutti__V1__
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it announced a call out of turn");
     /* Each call starts with a whole window, so credit alone would not bound what is kept for it. */
     if (delegate->line.outbox.nbytes > delegate->window_bytes &&
-        delegate->line.outbox.acknowledged < input->results_end)
+        delegate->line.outbox.acknowledged <
+            tutti_max_size(input->results_end, delegate->results_end))
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it does not acknowledge its results");
     if (call->n_counts > 0 && !input->starts &&
         !(input->starts = malloc(4 * ((size_t)circle->size + 1) * sizeof(size_t))))
@@ -86,6 +87,8 @@ tutti_status tutti_take_announcement(const tutti_chair *chair, const Tutti__V1__
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it announced an impossible call");
     input->pending = true;
     input->passed = input->record.number - 1;
+    input->window_bytes =
+        tutti_first_window(circle->id, input->upload.chunk_bytes, delegate->window_bytes);
     input->dealt_with = input->credited = 0;
     return TUTTI_OK;
 }

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { ALL_WINDOWS_BYTES = 64 << 20, EVERYONE = -1 };
+enum { ALL_WINDOWS_BYTES = 64 << 20, MOST_WIDENED_CALLS = 2, EVERYONE = -1 };
 
 struct tutti_arrival {
     tutti_arrival *next;
@@ -62,15 +62,41 @@ void tutti_exchange_close(tutti_circle *circle)
     tutti_exchange *exchange = circle->state;
     if (!exchange)
         return;
-    for (tutti_contribution *input = exchange->inputs; input < exchange->inputs + circle->size;
-         input++) {
+    for (int rank = 0; rank < circle->size; rank++) {
+        tutti_contribution *input = &exchange->inputs[rank];
+        tutti_delegate *delegate = delegate_in_circle(circle, rank);
         while (input->oldest)
             discard_oldest_arrival(input);
         free(input->starts);
+        if (delegate)
+            delegate->results_end = tutti_max_size(delegate->results_end, input->results_end);
     }
     free(exchange->partials);
     free(exchange->starts);
     free(exchange);
+}
+
+/* Only a few of a party's groups have its whole window at once. The others go on with less. */
+static bool window_may_widen(const tutti_delegate *delegate, const tutti_contribution *input)
+{
+    if (input->pending || input->window_bytes == delegate->window_bytes ||
+        input->upload.total <= input->credited + input->window_bytes)
+        return false;
+    int widened = 0;
+    for (const tutti_chair *chair = delegate->member.chairs; chair; chair = chair->next_of_member) {
+        const tutti_contribution *other = tutti_input_of(chair);
+        widened += chair->circle->id != TUTTI_WHOLE_JOB &&
+                   other->window_bytes == delegate->window_bytes &&
+                   (other->upload.nbytes > 0 || other->oldest);
+    }
+    return widened < MOST_WIDENED_CALLS;
+}
+
+static bool needs_credit(const tutti_contribution *input)
+{
+    return input->dealt_with - input->credited >= tutti_window_step(input->window_bytes) &&
+           input->upload.total >
+               input->credited + tutti_min_size(input->window_bytes, TUTTI_LEAST_PACE_BYTES);
 }
 
 /* Credit waits while any party has over a window's worth unacknowledged, or the outboxes would grow
@@ -85,11 +111,12 @@ static void return_credit(const tutti_circle *circle)
     for (int rank = 0; rank < circle->size && !exchange->credit_is_held; rank++) {
         tutti_delegate *delegate = delegate_in_circle(circle, rank);
         tutti_contribution *input = tutti_input_at(circle, rank);
-        if (input->dealt_with - input->credited < tutti_window_step(delegate->window_bytes) ||
-            input->upload.total <=
-                input->credited + tutti_min_size(delegate->window_bytes, TUTTI_LEAST_PACE_BYTES))
-            continue;
         Tutti__V1__Credit credit = TUTTI__V1__CREDIT__INIT;
+        credit.widens = window_may_widen(delegate, input);
+        if (credit.widens)
+            input->window_bytes = delegate->window_bytes;
+        else if (input->pending || !needs_credit(input))
+            continue;
         credit.group = circle->id;
         credit.number = input->record.number;
         credit.total_bytes = input->credited = input->dealt_with;
@@ -291,7 +318,7 @@ tutti_status tutti_exchange_take_chunk(tutti_delegate *delegate, const Tutti__V1
         chunk->hash != input->record.hash || chunk->peer != (uint32_t)upload->peer ||
         chunk->offset != upload->offset || tutti_message_bytes(data) != upload->nbytes)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent a chunk that was not due");
-    if (upload->sent + upload->nbytes > input->credited + delegate->window_bytes)
+    if (upload->sent + upload->nbytes > input->credited + input->window_bytes)
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it sent more than its window");
     tutti_arrival *arrival = malloc(sizeof *arrival);
     tutti_packet *packet = arrival ? tutti_chunk_packet_new(upload->nbytes) : NULL;

@@ -18,7 +18,7 @@ typedef struct {
     bool pending;    /* not yet agreed */
     uint64_t passed; /* the party is known to be past every call up to this one */
     tutti_upload upload;
-    size_t dealt_with, credited;
+    size_t window_bytes, dealt_with, credited;
     tutti_arrival *oldest, *newest; /* chunks that wait for other parties */
     uint64_t results_end; /* the count of notes to the party, up to its last chunk from here */
 } tutti_contribution;

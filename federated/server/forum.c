@@ -262,6 +262,8 @@ static tutti_status take_party_call(tutti_delegate *delegate, const Tutti__V1__C
 static tutti_status take_party_enrolment(tutti_delegate *delegate, const Tutti__V1__Enrolment *note)
 {
     tutti_member *member = &delegate->member;
+    if (member->claim.is_secure)
+        return TUTTI_FAIL(TUTTI_ERR_PEER, "it joined an impossible group");
     tutti_enrolment enrolment = {.group = note->group,
                                  .rank = TUTTI_NO_RANK,
                                  .size = (int)note->n_job_ranks,

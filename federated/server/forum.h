@@ -43,6 +43,7 @@ struct tutti_delegate {
     size_t window_bytes;
 
     int handshake_notes;
+    uint64_t results_end; /* as in a contribution, over its groups that have ended */
     tutti_line line;
     bool has_mail;
     tutti_delegate *next_with_mail;

@@ -135,6 +135,15 @@ tutti_status tutti_comm_prepare_call(tutti_comm *comm, tutti_collective *call,
     return tutti_stage_locate(&comm->stage, comm->group, call, placement);
 }
 
+tutti_status tutti_comm_give_up_call(tutti_comm *comm, const char *name, tutti_status status)
+{
+    if (tutti_status_is_refusal(status))
+        return tutti_comm_refuse_call(comm, name, status);
+    return tutti_session_raise_fault(comm->session, status) == TUTTI_OK
+               ? status
+               : tutti_comm_check(comm, name);
+}
+
 tutti_status tutti_comm_run_call(tutti_comm *comm, const tutti_collective *call,
                                  const tutti_placement *placement)
 {
@@ -153,11 +162,8 @@ make_call_with_gpus(tutti_comm *comm, tutti_collective *call, const tutti_block_
     const char *name = tutti_call_shapes[call->kind].name;
     tutti_placement placement;
     const tutti_status status = tutti_comm_prepare_call(comm, call, given, &placement);
-    if (tutti_status_is_refusal(status))
-        return tutti_comm_refuse_call(comm, name, status);
-    if (status != TUTTI_OK && tutti_session_raise_fault(comm->session, status) != TUTTI_OK)
-        return tutti_comm_check(comm, name);
-    return tutti_comm_run_call(comm, call, &placement);
+    return status == TUTTI_OK ? tutti_comm_run_call(comm, call, &placement)
+                              : tutti_comm_give_up_call(comm, name, status);
 }
 
 static tutti_status make_call(tutti_comm *comm, tutti_collective *call,

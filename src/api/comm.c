@@ -23,7 +23,7 @@ tutti_status tutti_comm_report(tutti_comm *comm, const char *call, uint64_t numb
         return TUTTI_FAIL(cause->status, "%s", cause->text);
     const char *detail = comm->group->private_detail.text;
     return TUTTI_FAIL(cause->status, "%s: %s%s%s", comm->failed_call.text, cause->text,
-                      *detail ? ": " : "", detail);
+                      *detail ? "; on this rank, " : "", detail);
 }
 
 static bool is_inherited(const tutti_comm *comm)

@@ -27,13 +27,9 @@ static tutti_status start_request(tutti_comm *comm, const char *name, tutti_coll
         request ? tutti_comm_prepare_call(comm, &call, &(tutti_block_counts){.count = count},
                                           &placement)
                 : TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "the place for the request is NULL");
-    if (tutti_status_is_refusal(status))
-        return tutti_comm_refuse_call(comm, name, status);
     if (status == TUTTI_OK)
         status = queue_request(comm, &call, &placement, request);
-    if (status != TUTTI_OK && tutti_session_raise_fault(comm->session, status) != TUTTI_OK)
-        return tutti_comm_check(comm, name);
-    return status;
+    return status == TUTTI_OK ? status : tutti_comm_give_up_call(comm, name, status);
 }
 
 tutti_status tutti_iallreduce(tutti_comm *comm, const void *send, void *recv, size_t count,

@@ -5,16 +5,18 @@
 
 static tutti_status check_split(const tutti_comm *comm, tutti_comm *const *group, int color)
 {
-    const tutti_session *session = comm->session;
+    tutti_session *session = comm->session;
+    const tutti_collective call = tutti_split_call(NULL, NULL);
     if (!group)
         return TUTTI_FAIL(TUTTI_ERR_ARGUMENT, "the place for the group is NULL");
-    if (color >= 0 && atomic_load(&session->groups) >= TUTTI_MOST_GROUPS)
+    if (session->backend->check)
+        TUTTI_TRY(session->backend->check(comm->group, &call));
+    if (color >= 0 && !tutti_reserve_group(session))
         return TUTTI_FAIL(TUTTI_ERR_ARGUMENT,
                           "this rank holds %d groups, which is the limit; finalize those that it "
                           "no longer needs",
                           TUTTI_MOST_GROUPS);
-    const tutti_collective call = tutti_split_call(NULL, NULL);
-    return session->backend->check ? session->backend->check(comm->group, &call) : TUTTI_OK;
+    return TUTTI_OK;
 }
 
 /* Takes over `group`. */
@@ -44,7 +46,6 @@ static tutti_status adopt_group(tutti_comm *parent, tutti_group *group, tutti_co
 
 tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **group)
 {
-
     tutti_comm *made = NULL;
     tutti_status status = tutti_comm_check(comm, "split");
     if (status == TUTTI_OK && (status = check_split(comm, group, color)) != TUTTI_OK)

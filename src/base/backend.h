@@ -26,6 +26,8 @@ typedef struct {
 
     /* The rest may be NULL. */
 
+    /* Wipes the job's secrets, once this rank has left it and no thread uses them. */
+    void (*forget)(void *state);
     /* Refuses a call that the backend's mode lacks, before it is entered. */
     tutti_status (*check)(const tutti_group *group, const tutti_collective *call);
     /* For a new group, which has its ranks. If it fails, `close_group` frees group->state. */

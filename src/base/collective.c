@@ -48,10 +48,8 @@ tutti_status tutti_copy_own_block(const tutti_collective *call, int rank)
     const size_t nbytes = tutti_block_bytes(&call->blocks, rank);
     if (nbytes == 0 || (tutti_call_has_root(shape) && rank != call->root))
         return TUTTI_OK;
-    const uint8_t *from = call->send;
+    const uint8_t *from = call->send + tutti_send_start(call, rank);
     uint8_t *to = call->recv;
-    if (shape->send == TUTTI_HOLDS_ALL_BLOCKS)
-        from += tutti_block_start(&call->blocks, rank);
     if (shape->recv == TUTTI_HOLDS_ALL_BLOCKS)
         to += tutti_block_start(&call->recv_blocks, rank);
     return from == to ? TUTTI_OK : tutti_staged_copy(call->staging, to, from, nbytes);

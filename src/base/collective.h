@@ -140,6 +140,14 @@ static inline size_t tutti_recv_bytes(const tutti_collective *call, int rank, in
     return tutti_extent_bytes(shape->recv, &call->recv_blocks, rank, size);
 }
 
+/* Where the input for that rank's result or block starts in the send buffer. */
+static inline size_t tutti_send_start(const tutti_collective *call, int rank)
+{
+    return tutti_call_shapes[call->kind].send == TUTTI_HOLDS_ALL_BLOCKS
+               ? tutti_block_start(&call->blocks, rank)
+               : 0;
+}
+
 /* Copies what `rank` sends to itself. In a job of one rank, that is the whole collective.
  * It fails only as tutti_staged_copy does. */
 tutti_status tutti_copy_own_block(const tutti_collective *call, int rank);

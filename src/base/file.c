@@ -8,23 +8,26 @@
 #include <string.h>
 #include <unistd.h>
 
-static tutti_status read_at_most(const char *path, char *bytes, size_t capacity, size_t *length)
+enum { FIRST_READ_BYTES = 16 * 1024 };
+
+/* The room grows with the file, which may be a pipe. The caller frees *bytes. */
+static tutti_status read_at_most(int fd, size_t most_bytes, char **bytes, size_t *length)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t got = fd < 0 ? -1 : 1;
-    *length = 0;
-    while (fd >= 0 && *length < capacity && got != 0) {
-        got = read(fd, bytes + *length, capacity - *length);
-        if (got > 0)
-            *length += (size_t)got;
-        else if (got < 0 && errno != EINTR)
-            break;
+    for (size_t capacity = 0; *length < most_bytes;) {
+        if (*length == capacity) {
+            capacity = capacity ? 4 * capacity : FIRST_READ_BYTES;
+            capacity = capacity < most_bytes ? capacity : most_bytes;
+            char *larger = realloc(*bytes, capacity);
+            if (!larger)
+                return TUTTI_OUT_OF_MEMORY();
+            *bytes = larger;
+        }
+        const ssize_t got = read(fd, *bytes + *length, capacity - *length);
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return got == 0 ? TUTTI_OK : TUTTI_ERR_CONFIG;
+        *length += got > 0 ? (size_t)got : 0;
     }
-    tutti_close(&fd);
-    if (got >= 0)
-        return TUTTI_OK;
-    tutti_set_system_error("cannot read '%s'", path);
-    return TUTTI_ERR_CONFIG;
+    return TUTTI_OK;
 }
 
 static size_t utf16_to_utf8(const unsigned char *bytes, size_t length, char *out)
@@ -67,17 +70,22 @@ static tutti_status decode_text(const char *path, const char *bytes, size_t leng
 
 tutti_status tutti_read_text_file(const char *path, size_t most_bytes, char **text)
 {
-    char *bytes = malloc(most_bytes + 1);
+    char *bytes = NULL;
     size_t length = 0;
     *text = NULL;
-    if (!bytes)
-        return TUTTI_OUT_OF_MEMORY();
-    tutti_status status = read_at_most(path, bytes, most_bytes + 1, &length);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    tutti_status status =
+        fd < 0 ? TUTTI_ERR_CONFIG : read_at_most(fd, most_bytes + 1, &bytes, &length);
+    tutti_close(&fd);
+    if (status == TUTTI_ERR_CONFIG)
+        tutti_set_system_error("cannot read '%s'", path);
     if (status == TUTTI_OK && length > most_bytes)
         status = TUTTI_FAIL(TUTTI_ERR_CONFIG, "'%s' is larger than the limit of %zu KiB", path,
                             most_bytes / 1024);
     if (status == TUTTI_OK)
         status = decode_text(path, bytes, length, text);
+    if (bytes)
+        explicit_bzero(bytes, length); /* it may be a private key */
     free(bytes);
     return status;
 }

@@ -8,7 +8,7 @@
 int tutti_rank_in_group(const tutti_group *group, int job_rank)
 {
     if (!group->job_ranks)
-        return job_rank;
+        return group->size < 0 || job_rank < group->size ? job_rank : TUTTI_NO_RANK;
     for (int rank = 0; rank < group->size; rank++)
         if (group->job_ranks[rank] == job_rank)
             return rank;
@@ -60,7 +60,7 @@ static tutti_status seat_group(tutti_group *group, const tutti_group *parent,
     group->size = (int)size;
     group->id =
         tutti_group_id(tutti_job_rank(parent, chosen[0].parent_rank), (uint64_t)chosen[0].serial);
-    group->job_ranks = malloc(tutti_max_size(size, 1) * sizeof(int));
+    group->job_ranks = malloc((size_t)parent->size * sizeof(int));
     for (int rank = 0; group->job_ranks && rank < group->size; rank++) {
         group->job_ranks[rank] = tutti_job_rank(parent, chosen[rank].parent_rank);
         if (chosen[rank].parent_rank == parent->rank)
@@ -80,7 +80,6 @@ static tutti_status build_group(tutti_group *parent, const tutti_split_wish *wis
     if (!group)
         return TUTTI_OUT_OF_MEMORY();
     group->session = session;
-    atomic_fetch_add(&session->groups, 1);
     TUTTI_TRY(tutti_bell_open(&group->bell));
     TUTTI_TRY(seat_group(group, parent, wishes));
     return session->backend->open_group ? session->backend->open_group(group) : TUTTI_OK;
@@ -94,6 +93,15 @@ static tutti_status join_group(tutti_group *parent, const tutti_split_wish *wish
         return tutti_session_raise_fault(parent->session, status);
     (*made)->enrolled = true;
     return tutti_session_send_errand(parent->session, TUTTI_ERRAND_ENROL, *made);
+}
+
+bool tutti_reserve_group(tutti_session *session)
+{
+    int held = atomic_load(&session->groups);
+    while (held < TUTTI_MOST_GROUPS &&
+           !atomic_compare_exchange_weak(&session->groups, &held, held + 1))
+        ;
+    return held < TUTTI_MOST_GROUPS;
 }
 
 tutti_status tutti_group_split(tutti_group *parent, int color, int key, tutti_group **made)

@@ -52,6 +52,8 @@ TUTTI_MUST_USE tutti_status tutti_group_await(tutti_group *group,
 TUTTI_MUST_USE tutti_status tutti_group_raise(tutti_group *group, tutti_remark_kind kind,
                                               const tutti_cause *cause);
 
+/* Before a split with a color. False at the limit. tutti_group_free gives the place back. */
+bool tutti_reserve_group(tutti_session *session);
 /* Enters and runs the call behind tutti_split. *made is NULL for a negative color, and after a
  * failure. */
 TUTTI_MUST_USE tutti_status tutti_group_split(tutti_group *parent, int color, int key,

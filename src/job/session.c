@@ -158,6 +158,8 @@ tutti_status tutti_session_leave(tutti_session *session)
     }
     const tutti_status status = tutti_group_await(&session->world, session_has_ended, session);
     tutti_thread_join(&session->service);
+    if (session->backend->forget)
+        session->backend->forget(session->state);
     return status;
 }
 

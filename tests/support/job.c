@@ -275,6 +275,13 @@ void job_kill(test_job *job, int rank)
     job->pids[rank] = 0;
 }
 
+void job_freeze(const test_job *job, int rank)
+{
+    int status;
+    kill(job->pids[rank], SIGSTOP);
+    ck_assert(waitpid(job->pids[rank], &status, WUNTRACED) > 0 && WIFSTOPPED(status));
+}
+
 void job_close(test_job *job)
 {
     for (int rank = 0; rank < MOST_TEST_RANKS; rank++)

@@ -82,6 +82,8 @@ void job_await_joined(const test_job *job);
 /* Fails the test if the process crashes or hangs. */
 const rank_outcome *job_await_rank(test_job *job, int rank);
 void job_kill(test_job *job, int rank);
+/* Returns once all its threads have stopped, which on a busy machine is long after the signal. */
+void job_freeze(const test_job *job, int rank);
 /* Kills the ranks that are left, and stops the server. */
 void job_close(test_job *job);
 
