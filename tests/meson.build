@@ -7,6 +7,8 @@ if not check.found()
     subdir_done()
 endif
 
+sanitized = get_option('b_sanitize') != 'none'
+
 # What support/faults.c can make fail.
 wrapped = []
 large = cc.get_define('__GLIBC__', prefix: '#include <stdio.h>') != '' ? '64' : ''
@@ -43,7 +45,7 @@ test_tutti = executable('test_tutti', test_sources, link_args: wrapped,
 
 foreach name, kind : suites
     # Sanitizers take memory and time of their own.
-    if name != 'resources' or get_option('b_sanitize') == 'none'
+    if name != 'resources' or not sanitized
         runner = name == 'chaos' ? find_program('chaos.sh') : test_tutti
         test(name, runner, args: name == 'chaos' ? test_tutti : name, suite: kind, timeout: 900)
     endif
@@ -52,32 +54,30 @@ endforeach
 test('tracker_scale', tracker_scale, args: '10000', timeout: 120)
 
 python = find_program('python3', required: get_option('tests'))
-# A program built without a sanitizer cannot link a library built with one.
-programs = ['cli', 'regression'] + (get_option('b_sanitize') == 'none' ? ['packaging'] : [])
-steered = [cli, logistic_regression]
+if not python.found()
+    subdir_done()
+endif
+
+programs = ['cli', 'regression', 'fedavg']
+with_tools = []
+steered = [cli, logistic_regression] + templates
 if federated
-    programs += ['identity', 'operation', 'pki']
+    programs += ['identity', 'operation', 'pki', 'xgboost']
+    with_tools += 'dishonest'
     steered += executable('puppet', 'support/puppet.c', dependencies: tutti_dep)
 endif
-foreach name : python.found() ? programs : []
-    test(name, python, args: ['-B', files('test_' + name + '.py')], timeout: 300,
+# Some of these link programs of their own, which a sanitized library does not allow. The rest would
+# show a sanitizer nothing new.
+if not sanitized
+    programs += ['packaging', 'snippets', 'templates']
+    with_tools += federated ? ['privacy'] : []
+endif
+foreach name : programs + with_tools
+    script = files('test_' + name + '.py')
+    test(name, name in with_tools ? find_program('with-tools.sh') : python, timeout: 300,
+         args: ['-B', script, name == 'xgboost' and sanitized ? 'Mistakes' : []],
          suite: name in ['cli', 'identity', 'operation'] ? 'timed' : 'busy',
          env: {'TUTTI_BUILD': meson.project_build_root()}, depends: steered)
 endforeach
-foreach name : federated ? ['dishonest', 'privacy'] : []
-    test(name, find_program('with-tools.sh'), args: files('test_' + name + '.py'), timeout: 300,
-         env: {'TUTTI_BUILD': meson.project_build_root()}, depends: steered)
-endforeach
-copied = ['templates', 'fedavg'] + (get_option('b_sanitize') == 'none' ? ['snippets'] : [])
-foreach name : python.found() ? copied : []
-    test(name, python, args: ['-B', files('test_' + name + '.py')], timeout: 300, suite: 'busy',
-         env: {'TUTTI_BUILD': meson.project_build_root()}, depends: steered + templates)
-endforeach
-if federated and python.found()
-    # XGBoost's own clients add nothing under a sanitizer, and take long.
-    test('xgboost', python, timeout: 300, depends: cli,
-         args: ['-B', files('test_xgboost.py'), get_option('b_sanitize') == 'none' ? [] : 'Mistakes'],
-         env: {'TUTTI_BUILD': meson.project_build_root()})
-endif
 
 subdir('embedding')

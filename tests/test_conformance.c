@@ -115,9 +115,13 @@ static tutti_algorithm choice_for(tutti_comm *comm, tutti_call_kind kind, size_t
 static tutti_status try_where_the_choice_changes(tutti_comm *comm, tutti_call_kind kind)
 {
     trial plan = {.kind = kind, .type = TUTTI_F32};
-    for (size_t nbytes = 8; nbytes < 4 << 20; nbytes += 4)
-        if (choice_for(comm, kind, nbytes) != choice_for(comm, kind, nbytes - 4))
-            TUTTI_TRY(try_either_side(comm, &plan, nbytes));
+    /* Prices are linear, so a choice that has changed never comes back. */
+    for (size_t start = 4; start < 4 << 20; start += 4096) {
+        const bool changes = choice_for(comm, kind, start) != choice_for(comm, kind, start + 4096);
+        for (size_t nbytes = start + 4; changes && nbytes <= start + 4096; nbytes += 4)
+            if (choice_for(comm, kind, nbytes) != choice_for(comm, kind, nbytes - 4))
+                TUTTI_TRY(try_either_side(comm, &plan, nbytes));
+    }
     return TUTTI_OK;
 }
 

@@ -137,7 +137,6 @@ void tutti_forum_drop(tutti_delegate *delegate, const char *how)
         delegate->next->previous = delegate->previous;
     tutti_outbox_clear(&delegate->line.outbox);
     tutti_certificates_free(delegate->applicant.path);
-
     free(delegate->roster);
     OPENSSL_cleanse(delegate->secret, sizeof delegate->secret);
     free(delegate);

@@ -56,7 +56,7 @@ TUTTI_MUST_USE tutti_status tutti_comm_lay_out_call(tutti_comm *comm, tutti_coll
                                                     const tutti_block_counts *given);
 /* The call takes its number, so that ranks which did make it never get the next call's data. */
 tutti_status tutti_comm_refuse_call(tutti_comm *comm, const char *name, tutti_status status);
-/* Checks everything, and finds where the buffers are.  */
+/* Checks everything, and finds where the buffers are. */
 TUTTI_MUST_USE tutti_status tutti_comm_prepare_call(tutti_comm *comm, tutti_collective *call,
                                                     const tutti_block_counts *given,
                                                     tutti_placement *placement);

@@ -302,7 +302,6 @@ void tutti_registry_join(tutti_registry *registry, tutti_member *member)
     tutti_job *job = tutti_registry_find(registry, member->claim.job);
     tutti_cause cause;
     member->rank = member->claim.rank;
-
     if (!tutti_registry_fits(registry, member, &cause)) {
         refuse_conflict(registry, job, member, &cause);
         return;

@@ -1,5 +1,5 @@
 # These use this machine's compilers, whose programs cannot link a library built with a sanitizer.
-if not python.found() or meson.is_cross_build() or get_option('b_sanitize') != 'none'
+if meson.is_cross_build() or sanitized
     subdir_done()
 endif
 

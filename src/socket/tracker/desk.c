@@ -52,7 +52,6 @@ static void admit_guest(tutti_member *member, int64_t peer_timeout_ms)
 static tutti_status send_rosters(void *context, tutti_job *job)
 {
     (void)context;
-
     tutti_roster_entry *entries = malloc((size_t)job->size * sizeof *entries);
     if (!entries)
         return TUTTI_OUT_OF_MEMORY();
