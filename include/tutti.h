@@ -2,7 +2,10 @@
  * SPDX-License-Identifier: Apache-2.0
  *
  * One thread at a time uses a communicator. A process may hold many, of either backend.
- * After any status but TUTTI_OK, tutti_last_error() says what went wrong. */
+ * After any status but TUTTI_OK, tutti_last_error() says what went wrong. Any function that returns
+ * a status gives TUTTI_ERR_ARGUMENT for a NULL that it does not allow, and for a communicator that
+ * is not connected or belongs to a forked child's parent. tutti copies the strings that it is
+ * given. */
 #ifndef TUTTI_H
 #define TUTTI_H
 
@@ -72,7 +75,10 @@ typedef enum {
 
 /* Creates a communicator and blocks until every rank has joined. `config` holds key=value pairs
  * or a flat JSON object, and overrides the environment variable TUTTI_CONFIG; it may be NULL.
- * On failure *comm is NULL. */
+ *
+ * On failure *comm is NULL. TUTTI_ERR_CONFIG is a bad key or file, TUTTI_ERR_AUTH a refused token
+ * or certificate, TUTTI_ERR_MISMATCH ranks that differ on the job, and TUTTI_ERR_TIMEOUT one that
+ * did not come. A rank or server that fails meanwhile gives the statuses of a collective. */
 tutti_status tutti_init(const char *config, tutti_comm **comm);
 
 /* Disconnects, then frees the communicator whatever the outcome. Accepts NULL. The exception is
@@ -91,7 +97,8 @@ tutti_status tutti_disconnect(tutti_comm *comm);
  *
  * A group is used and finalized like any communicator, also on another thread than its parent's,
  * and may be split again. It shares its job's failure. Messages name ranks as the whole job counts
- * them. */
+ * them. Refused with TUTTI_ERR_ARGUMENT beyond 256 groups, and with TUTTI_ERR_UNSUPPORTED under
+ * secure aggregation. */
 tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **group);
 
 /* Ends the job on every rank with TUTTI_ERR_ABORTED and `reason`, and spends up to 1 s delivering
@@ -102,7 +109,7 @@ void tutti_abort(tutti_comm *comm, const char *reason);
  * communicator, or -1. Does not block. Safe from any thread, until tutti_finalize begins. */
 tutti_status tutti_health(const tutti_comm *comm, int *culprit);
 
-/* ---- Questions. A returned string lives as long as the communicator. ---- */
+/* ---- Questions. None blocks. A returned string lives as long as the communicator. ---- */
 
 /* -1 for NULL, and before tutti_connect where the server decides the value. */
 int tutti_rank(const tutti_comm *comm);
@@ -122,7 +129,8 @@ const char *tutti_version(void);
 
 /* ---- Logging ---- */
 
-/* Writes one line to the tracker's or aggregator's log. Not a collective. */
+/* Writes one line to the tracker's or aggregator's log. It is no collective, and waits neither
+ * for other ranks nor for requests. Returns the job's failure, if there is one. */
 tutti_status tutti_print(tutti_comm *comm, const char *text);
 
 /* Sends the whole process's log to `write`, or back to standard error if it is NULL. `write` may
@@ -134,7 +142,8 @@ void tutti_set_log(void (*write)(void *user, tutti_log_level level, const char *
 /* Loads the CUDA driver and makes that GPU's primary context current on this thread, as
  * cudaSetDevice does. A communicator without a device takes this thread's at its creation or its
  * next collective, and keeps it. Its collectives then accept that GPU's memory too: synchronise the
- * stream that produces a buffer before the call; the results are complete when it returns. */
+ * stream that produces a buffer before the call; the results are complete when it returns.
+ * TUTTI_ERR_DEVICE if there is no driver or no such GPU. */
 tutti_status tutti_set_device(int ordinal);
 
 /* ---- Collectives ----
@@ -146,8 +155,14 @@ tutti_status tutti_set_device(int ordinal);
  * In place: send == recv in allreduce and reduce. In the gathers, scatters and reduce_scatter, the
  * small buffer may be this rank's own block of the large one. Other overlaps are refused.
  *
- * A refused call (TUTTI_ERR_ARGUMENT) still counts as a call. Any other failure ends the job on
- * every rank, leaves the output undefined, and is returned again by every later call. */
+ * A refused call leaves the buffers alone, and still counts as a call. It gives TUTTI_ERR_ARGUMENT
+ * for a bad type, op, root, count or buffer, and TUTTI_ERR_UNSUPPORTED for an op that secure
+ * aggregation lacks.
+ *
+ * Any other failure ends the job on every rank, leaves the output undefined, and is returned again
+ * by every later call: TUTTI_ERR_MISMATCH for calls that differ, TUTTI_ERR_PEER for a lost rank or
+ * server, TUTTI_ERR_TIMEOUT for a rank that does not make the call, TUTTI_ERR_ABORTED, or the
+ * status of what failed on some rank. */
 
 /* recv[i] combines send[i] of all ranks: on every rank, or on `root` alone. */
 tutti_status tutti_allreduce(tutti_comm *comm, const void *send, void *recv, size_t count,
@@ -222,7 +237,8 @@ int tutti_fd(tutti_comm *comm);
 
 /* ---- A tracker (backend=socket) or an aggregator (the default) in this process ---- */
 
-/* Listens, and serves job after job on a thread of its own. On failure *server is NULL. */
+/* Listens, and serves job after job on a thread of its own. On failure *server is NULL:
+ * TUTTI_ERR_CONFIG or TUTTI_ERR_AUTH for its keys and files, and TUTTI_ERR_NETWORK for its port. */
 tutti_status tutti_server_start(const char *config, tutti_server **server);
 
 /* HOST:PORT for the ranks to dial, never a wildcard. Lives as long as the server. */

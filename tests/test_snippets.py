@@ -43,7 +43,7 @@ SYNTAX_ONLY = {
         "README.md",
         "examples/demo.sh",
     ): "it builds and starts these tests; .ci/run runs both scripts",
-    ("docs/architecture.md", "test_tutti huge"): "it takes hours, and 14 GiB",
+    ("docs/architecture.md", "test_tutti huge"): "it takes an hour, and 14 GiB",
     ("docs/gpu.md", "<<<"): "it needs a GPU",
     ("docs/jvm.md", "mvn install"): "it installs for the whole machine, and Maven needs a network",
     ("docs/launchers.md", "#SBATCH"): "it needs Slurm",
