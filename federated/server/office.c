@@ -4,21 +4,18 @@
 
 #include "base/thread.h"
 
-#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 enum { ENQUIRY_MS = 5000 };
 
-/* An abstract name needs no file, and ends with the process. */
 static socklen_t name_office(const char *host, int port, struct sockaddr_un *address)
 {
-    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    tutti_append(address->sun_path + 1, sizeof address->sun_path - 1, "tutti-aggregator-%d-%s",
-                 port, tutti_host_is_wildcard(host) ? "" : host);
-    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1));
+    return tutti_abstract_address(
+        tutti_make_phrase("tutti-aggregator-%d-%s", port, tutti_host_is_wildcard(host) ? "" : host)
+            .text,
+        address);
 }
 
 tutti_status tutti_office_open(tutti_office *office, const tutti_config *config,
@@ -72,10 +69,7 @@ void tutti_office_close(tutti_office *office)
 
 static bool enquirer_is_coordinator(int fd)
 {
-    struct ucred peer;
-    socklen_t length = sizeof peer;
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-           (peer.uid == 0 || peer.uid == geteuid());
+    return tutti_peer_runs_as(fd, geteuid()) || tutti_peer_runs_as(fd, 0);
 }
 
 static tutti_status answer_coordinator(const tutti_office *office, const tutti_enquirer *enquirer,

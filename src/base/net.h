@@ -1,9 +1,11 @@
-/* TCP sockets. Every descriptor made here is non-blocking and close-on-exec. */
+/* TCP and local sockets. Every descriptor made here is non-blocking and close-on-exec. */
 #ifndef TUTTI_BASE_NET_H
 #define TUTTI_BASE_NET_H
 
 #include "base/address.h"
 #include "base/clock.h"
+
+#include <sys/un.h>
 
 /* Listens on the first free port from `low` to `high`, where 0 lets the system pick. An empty
  * host means every interface, in IPv4 and IPv6. On failure errno holds the cause. */
@@ -40,6 +42,11 @@ void tutti_hang_up(int *fd);
 
 /* Takes a waiting connection, or returns -1 with errno EAGAIN if there is none for now. */
 int tutti_accept(int listener);
+
+/* An abstract name needs no file, and ends with its process. A long one is cut. */
+socklen_t tutti_abstract_address(const char *name, struct sockaddr_un *address);
+/* Whether that user runs the other end of a local connection. */
+bool tutti_peer_runs_as(int fd, uid_t user);
 
 /* A connection's end in words. `error` is an errno, or 0 for the end of the stream. */
 const char *tutti_why_connection_ended(int error);

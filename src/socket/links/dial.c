@@ -57,8 +57,9 @@ static tutti_status connect_locally(int fd, const tutti_mesh *mesh, int peer,
         tutti_nap_ms(1); /* its backlog is full */
     }
     errno = EPERM;
-    return tutti_peer_is_same_user(fd) ? TUTTI_OK
-                                       : TUTTI_FAIL(TUTTI_ERR_NETWORK, "it runs as another user");
+    return tutti_peer_runs_as(fd, geteuid())
+               ? TUTTI_OK
+               : TUTTI_FAIL(TUTTI_ERR_NETWORK, "it runs as another user");
 }
 
 static tutti_status dial_shared_memory(const tutti_mesh *mesh, int peer, size_t ring_bytes,

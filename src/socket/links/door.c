@@ -163,7 +163,7 @@ static tutti_status accept_visitors(tutti_door *door, tutti_mesh *mesh, int list
         }
         if (fd < 0 || door->count == TUTTI_MOST_VISITORS)
             see_out(door, 0);
-        if (fd >= 0 && local && !tutti_peer_is_same_user(fd))
+        if (fd >= 0 && local && !tutti_peer_runs_as(fd, geteuid()))
             tutti_hang_up(&fd);
         if (fd < 0)
             continue;

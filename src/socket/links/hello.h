@@ -3,10 +3,9 @@
 #ifndef TUTTI_SOCKET_LINKS_HELLO_H
 #define TUTTI_SOCKET_LINKS_HELLO_H
 
+#include "base/net.h"
 #include "socket/links/link.h"
 
-#include <stddef.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 typedef struct {
@@ -25,17 +24,7 @@ typedef union {
 static inline socklen_t tutti_local_address(const char *address, int port,
                                             struct sockaddr_un *local)
 {
-    const tutti_phrase name = tutti_make_phrase("tutti-%d-%.90s", port, address);
-    *local = (struct sockaddr_un){.sun_family = AF_UNIX};
-    memcpy(local->sun_path + 1, name.text, strlen(name.text));
-    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name.text));
-}
-
-static inline bool tutti_peer_is_same_user(int fd)
-{
-    struct ucred peer;
-    socklen_t length = sizeof peer;
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid();
+    return tutti_abstract_address(tutti_make_phrase("tutti-%d-%.90s", port, address).text, local);
 }
 
 /* Makes the link to a lower rank. A failure is the session's. */
