@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source packaging/need.sh
 
-need
+need gcc
 configure build
 compile build tutti bench/overlap
 echo '| 2 ranks | 64 MiB alone, ms | beside a sleep, ms | ratio | 8 B blocking, µs | 8 B request, µs |'

@@ -117,7 +117,7 @@ static tutti_status fail_with_requests_pending(const test_job *job, int rank, co
 {
     enum { COUNT = 4 };
     tutti_comm *comm;
-    tutti_request *requests[COUNT];
+    tutti_request *requests[COUNT] = {NULL};
     int32_t value = 1;
     TUTTI_TRY(tutti_init(config, &comm));
     for (int i = 0; rank == 0 && i < COUNT; i++)
@@ -221,7 +221,7 @@ END_TEST
 static tutti_status wait_for_an_idle_rank(tutti_comm *comm, const test_job *job)
 {
     int32_t value = 1;
-    tutti_request *request;
+    tutti_request *request = NULL;
     job_mark(job);
     job_meet(job);
     if (tutti_rank(comm) == 0)

@@ -52,11 +52,13 @@ lay_out_blocks(const tutti_comm *comm, const tutti_block_counts *given, int rank
         return TUTTI_OK;
     TUTTI_TRY(lay_out_counts(given->recv_counts, size, call->type, comm->starts + size + 1,
                              &call->recv_blocks));
-    if (given->counts[rank] != given->recv_counts[rank])
+    const size_t sent = tutti_block_bytes(&call->blocks, rank);
+    const size_t received = tutti_block_bytes(&call->recv_blocks, rank);
+    if (sent != received)
         return TUTTI_FAIL(
             TUTTI_ERR_ARGUMENT,
             "this rank's own block has send_counts[%d] = %zu but recv_counts[%d] = %zu", rank,
-            given->counts[rank], rank, given->recv_counts[rank]);
+            sent / tutti_type_bytes(call->type), rank, received / tutti_type_bytes(call->type));
     return TUTTI_OK;
 }
 

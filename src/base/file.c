@@ -13,7 +13,7 @@ enum { FIRST_READ_BYTES = 16 * 1024 };
 /* The room grows with the file, which may be a pipe. The caller frees *bytes. */
 static tutti_status read_at_most(int fd, size_t most_bytes, char **bytes, size_t *length)
 {
-    for (size_t capacity = 0; *length < most_bytes;) {
+    for (size_t capacity = 0; !*bytes || *length < most_bytes;) {
         if (*length == capacity) {
             capacity = capacity ? 4 * capacity : FIRST_READ_BYTES;
             capacity = capacity < most_bytes ? capacity : most_bytes;

@@ -11,9 +11,10 @@ static tutti_member *leader_of_group(const tutti_job *job, uint64_t id)
 }
 
 static tutti_status open_circle(const tutti_registry *registry, tutti_job *job,
-                                const tutti_enrolment *first)
+                                const tutti_enrolment *first, tutti_circle **made)
 {
-    tutti_circle *circle = calloc(1, sizeof *circle + (size_t)first->size * sizeof(tutti_chair));
+    tutti_circle *circle = *made =
+        calloc(1, sizeof *circle + (size_t)first->size * sizeof(tutti_chair));
     if (!circle)
         return TUTTI_OUT_OF_MEMORY();
     tutti_member *leader = leader_of_group(job, first->group);
@@ -42,12 +43,13 @@ static void take_chair(tutti_chair *chair, tutti_member *member)
 
 tutti_status tutti_circles_open(const tutti_registry *registry, tutti_job *job)
 {
-    const tutti_status status =
-        open_circle(registry, job, &(tutti_enrolment){.group = TUTTI_WHOLE_JOB, .size = job->size});
-    job->world = job->members[0]->circles;
-    for (int rank = 0; job->world && rank < job->size; rank++)
-        take_chair(&job->world->chairs[rank], job->members[rank]);
-    return status;
+    tutti_circle *world;
+    TUTTI_TRY(open_circle(registry, job,
+                          &(tutti_enrolment){.group = TUTTI_WHOLE_JOB, .size = job->size}, &world));
+    job->world = world;
+    for (int rank = 0; rank < job->size; rank++)
+        take_chair(&world->chairs[rank], job->members[rank]);
+    return TUTTI_OK;
 }
 
 void tutti_circles_close(const tutti_registry *registry, tutti_job *job)
@@ -100,10 +102,8 @@ tutti_status tutti_circle_enrol(const tutti_registry *registry, tutti_member *me
     tutti_circle *circle = leader->circles;
     while (circle && circle->id != enrolment->group)
         circle = circle->next_of_leader;
-    if (!circle) {
-        TUTTI_TRY(open_circle(registry, member->job, enrolment));
-        circle = leader->circles;
-    }
+    if (!circle)
+        TUTTI_TRY(open_circle(registry, member->job, enrolment, &circle));
     if (!enrolment_fits(circle, enrolment))
         return TUTTI_FAIL(TUTTI_ERR_PEER, "it and another rank differ on who is in their group");
     take_chair(&circle->chairs[enrolment->rank], member);

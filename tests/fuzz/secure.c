@@ -36,7 +36,7 @@ static bool open_end(fuzzed_end *end, int rank, const tutti_collective *call, tu
     const size_t send_bytes = tutti_send_bytes(call, rank, PARTIES);
     *end = (fuzzed_end){.call = *call,
                         .send = calloc(send_bytes + !send_bytes, 1),
-                        .recv = malloc(tutti_recv_bytes(call, rank, PARTIES))};
+                        .recv = malloc(tutti_max_size(tutti_recv_bytes(call, rank, PARTIES), 1))};
     memcpy(end->send, data.at, tutti_min_size(data.left, send_bytes));
     end->call.send = end->send;
     end->call.recv = end->recv;
