@@ -495,11 +495,25 @@ START_TEST(a_hundred_parties_run_a_job)
 }
 END_TEST
 
+static void require_openssl_at_exit(void)
+{
+    REQUIRE(OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, NULL), "OpenSSL was torn down");
+}
+
+/* A handler that is registered first runs last. */
+START_TEST(openssl_outlasts_the_threads_of_grpc)
+{
+    atexit(require_openssl_at_exit);
+    job_run(&(test_job){.medium = OVER_FEDERATED, .size = 2, .body = sum_ranks});
+}
+END_TEST
+
 void add_federation_tests(TCase *tests)
 {
     ADD_FOR_EACH(tests, a_wrong_certificate_is_named_and_the_job_goes_on, wrong_parties);
     tcase_add_test(tests, a_party_never_falls_back_to_plain_text);
     tcase_add_test(tests, names_decide_ranks);
+    tcase_add_test(tests, openssl_outlasts_the_threads_of_grpc);
     tcase_add_test(tests, a_second_aggregator_cannot_share_the_port);
     tcase_add_test(tests, a_newer_party_is_told_both_versions);
     tcase_add_test(tests, resuming_takes_the_name_and_the_secret_and_fences_off_the_old_stream);

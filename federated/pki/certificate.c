@@ -8,6 +8,11 @@
 
 enum { EXPIRY_WARNING_DAYS = 30 };
 
+void tutti_start_openssl(void)
+{
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+}
+
 const char *tutti_take_tls_error(void)
 {
     const char *reason = ERR_reason_error_string(ERR_get_error());

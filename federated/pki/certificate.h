@@ -18,6 +18,11 @@ typedef enum {
 typedef STACK_OF(X509) tutti_certificates;
 typedef STACK_OF(X509_CRL) tutti_crls;
 
+/* Call before all other use of OpenSSL. gRPC's threads may still be ending as the process exits,
+ * and OpenSSL's exit handler would free what they free too. Only the first use can leave that
+ * handler out. */
+void tutti_start_openssl(void);
+
 /* Each needs at least one, and names the file at `path` if it fails. The caller frees the result
  * whether or not it succeeds. */
 TUTTI_MUST_USE tutti_status tutti_parse_certificates(const char *pem, const char *path,

@@ -46,6 +46,7 @@ static tutti_status make_tls_context(const tutti_config *config, tutti_identity 
 tutti_status tutti_identity_read(const tutti_config *config, tutti_identity *identity)
 {
     EVP_PKEY *key;
+    tutti_start_openssl();
     TUTTI_TRY(read_certificate_file(config, TUTTI_KEY_CA, &identity->ca, &identity->authorities));
     TUTTI_TRY(read_certificate_file(config, TUTTI_KEY_CERT, &identity->cert, &identity->chain));
     TUTTI_TRY(read_pem_file(config, TUTTI_KEY_KEY, &identity->key));

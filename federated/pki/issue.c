@@ -73,6 +73,7 @@ static bool draw_serial(X509 *cert)
 tutti_status tutti_credential_issue(const tutti_credential *issuer, const tutti_terms *terms,
                                     tutti_credential *made)
 {
+    tutti_start_openssl();
 
     X509 *cert = made->cert = X509_new();
     /* A host's name may be too long for a common name. */
