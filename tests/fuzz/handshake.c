@@ -1,0 +1,252 @@
+/* The handshake of secure aggregation, through an aggregator that reorders, repeats, replays and
+ * alters its notes. No altered note may pass, nobody may finish on a replayed one, and those who
+ * finish must share their secrets. */
+#include "fuzz.h"
+
+#include "federated/pki/issue.h"
+#include "federated/secure/handshake.h"
+
+#include <sys/mman.h>
+
+enum { PARTIES = 3, OFFER = 0, CONFIRMATION = 1, STEPS = 2, VALID_S = 7 * 24 * 3600 };
+
+typedef struct {
+    tutti_config config;
+    tutti_identity identity;
+} fuzzed_site;
+
+typedef struct {
+    tutti_handshake *handshake;
+    tutti_outbox outbox;
+    tutti_packet *notes[STEPS];
+    bool taken[PARTIES][STEPS];
+    bool has_failed, took_a_replay;
+} fuzzed_party;
+
+typedef struct {
+    int from, to, step;
+    bool is_replay;
+} fuzzed_delivery;
+
+static char *const names[PARTIES] = {(char[]){"a"}, (char[]){"b"}, (char[]){"c"}};
+static fuzzed_site sites[PARTIES];
+static fuzzed_party earlier_job[PARTIES];
+
+/* The files stay open, as the config names them. */
+static void issue(const tutti_credential *issuer, const char *name, tutti_credential *made,
+                  int files[2])
+{
+    const tutti_terms terms = {name, issuer ? TUTTI_ROLE_PARTY : TUTTI_ROLE_AUTHORITY, -VALID_S,
+                               VALID_S};
+    files[0] = memfd_create("cert", MFD_CLOEXEC);
+    files[1] = memfd_create("key", MFD_CLOEXEC);
+    fuzz_require(tutti_credential_issue(issuer, &terms, made) == TUTTI_OK &&
+                 tutti_credential_write(made, files[0], files[1]) == TUTTI_OK);
+}
+
+static void found_sites(void)
+{
+    tutti_credential authority = {0};
+    int authority_files[2];
+    issue(NULL, "fuzz CA", &authority, authority_files);
+    for (int rank = 0; rank < PARTIES; rank++) {
+        fuzzed_site *site = &sites[rank];
+        tutti_credential own = {0};
+        int files[2];
+        issue(&authority, names[rank], &own, files);
+        const tutti_phrase keys = tutti_make_phrase(
+            "backend=federated address=localhost:1 log=off secure_aggregation=on parties=a,b,c "
+            "ca=/proc/self/fd/%d cert=/proc/self/fd/%d key=/proc/self/fd/%d",
+            authority_files[0], files[0], files[1]);
+        fuzz_require(tutti_config_for_rank(keys.text, &site->config) == TUTTI_OK &&
+                     tutti_identity_load(&site->config, TUTTI_ROLE_PARTY, &site->identity) ==
+                         TUTTI_OK);
+        tutti_credential_free(&own);
+    }
+    tutti_credential_free(&authority);
+}
+
+static void begin_job(fuzzed_party *job)
+{
+    for (int rank = 0; rank < PARTIES; rank++) {
+        fuzzed_party *party = &job[rank];
+        const tutti_handshake_terms terms = {.config = &sites[rank].config,
+                                             .identity = &sites[rank].identity,
+                                             .names = names,
+                                             .rank = rank,
+                                             .size = PARTIES,
+                                             .chunk_bytes = TUTTI_SMALLEST_CHUNK_BYTES,
+                                             .outbox = &party->outbox};
+        fuzz_require(tutti_handshake_begin(&terms, &party->handshake) == TUTTI_OK);
+        party->notes[OFFER] = tutti_outbox_write_next(&party->outbox);
+    }
+}
+
+/* ---- Alterations. Each returns whether it changed anything. ---- */
+
+static bool alter_number(uint32_t *number, tutti_reader *input)
+{
+    const uint32_t before = *number;
+    *number = fuzz_choice(input, 256) - 1U;
+    return *number != before;
+}
+
+/* Flips bits of one byte, or else cuts the field short there. */
+static bool alter_bytes(ProtobufCBinaryData *field, tutti_reader *input)
+{
+    if (field->len == 0)
+        return false;
+    const size_t at = (size_t)tutti_get_number(input, 2, UINT16_MAX) % field->len;
+    const uint8_t bits = (uint8_t)fuzz_choice(input, 256);
+    field->data[at] ^= bits;
+    if (bits == 0)
+        field->len = at;
+    return true;
+}
+
+static bool alter_text(char *text, tutti_reader *input)
+{
+    ProtobufCBinaryData field = {strlen(text), (uint8_t *)text};
+    const bool changed = alter_bytes(&field, input);
+    text[field.len] = '\0';
+    return changed;
+}
+
+static bool alter_offer(Tutti__V1__Offer *offer, tutti_reader *input)
+{
+    switch (fuzz_choice(input, 8)) {
+    case 1:
+        return alter_number(&offer->rank, input);
+    case 2:
+        return alter_text(offer->certificates, input);
+    case 3:
+        return alter_bytes(&offer->key, input);
+    case 4:
+        return alter_bytes(&offer->commitment, input);
+    case 5:
+        return alter_number(&offer->fraction_bits, input);
+    case 6:
+        offer->reveal_to_peers = !offer->reveal_to_peers;
+        return true;
+    case 7:
+        return alter_bytes(&offer->signature, input);
+    default:
+        return false;
+    }
+}
+
+static bool alter_confirmation(Tutti__V1__Confirmation *confirmation, tutti_reader *input)
+{
+    switch (fuzz_choice(input, 4)) {
+    case 1:
+        return alter_number(&confirmation->rank, input);
+    case 2:
+        return alter_bytes(&confirmation->sealed_secrets, input);
+    case 3:
+        return alter_bytes(&confirmation->signature, input);
+    default:
+        return false;
+    }
+}
+
+/* ---- The aggregator ---- */
+
+static void deliver(fuzzed_party *job, fuzzed_delivery delivery, tutti_reader *input)
+{
+    fuzzed_party *party = &job[delivery.to];
+    const tutti_packet *packet =
+        (delivery.is_replay ? earlier_job : job)[delivery.from].notes[delivery.step];
+    if (!packet || party->has_failed)
+        return;
+    tutti_message message = tutti_message_in(packet->bytes, packet->nbytes);
+    tutti_message data;
+    ProtobufCMessage *unpacked;
+    fuzz_require(tutti_next_note(&message, &tutti__v1__party_note__descriptor, &unpacked, &data) ==
+                 TUTTI_OK);
+    const tutti_party_note *note = (const tutti_party_note *)unpacked;
+    const bool is_offer = delivery.step == OFFER;
+    const bool is_altered =
+        is_offer ? alter_offer(note->offer, input) : alter_confirmation(note->confirmation, input);
+    const tutti_status status =
+        is_offer ? tutti_handshake_take_offer(party->handshake, note->offer)
+                 : tutti_handshake_take_confirmation(party->handshake, note->confirmation);
+    tutti_free_note(unpacked);
+
+    bool *taken = &party->taken[delivery.from][delivery.step];
+    const bool may_pass =
+        !is_altered && !*taken && delivery.from != delivery.to && (is_offer || !delivery.is_replay);
+    fuzz_require(status == TUTTI_ERR_AUTH || (status == TUTTI_OK && may_pass));
+    *taken = true;
+    party->has_failed = status != TUTTI_OK;
+    party->took_a_replay |= delivery.is_replay;
+    if (!party->notes[CONFIRMATION])
+        party->notes[CONFIRMATION] = tutti_outbox_write_next(&party->outbox);
+}
+
+static void deliver_the_rest_honestly(fuzzed_party *job)
+{
+    for (int step = 0; step < STEPS; step++)
+        for (int from = 0; from < PARTIES; from++)
+            for (int to = 0; to < PARTIES; to++)
+                if (from != to && !job[to].taken[from][step])
+                    deliver(job, (fuzzed_delivery){from, to, step, false}, &(tutti_reader){0});
+}
+
+static bool secrets_are_equal(const tutti_bits256 *one, const tutti_bits256 *other)
+{
+    return memcmp(one, other, sizeof *one) == 0;
+}
+
+/* Returns how many finished. */
+static int compare_keyrings(const fuzzed_party *job)
+{
+    tutti_keyring *keyrings[PARTIES];
+    int finished = 0;
+    for (int rank = 0; rank < PARTIES; rank++) {
+        const tutti_keyring *own = keyrings[rank] = tutti_handshake_finish(job[rank].handshake);
+        finished += own != NULL;
+        fuzz_require(!own || !job[rank].took_a_replay);
+        for (int other = 0; own && other < rank; other++)
+            fuzz_require(!keyrings[other] ||
+                         (secrets_are_equal(&own->transcript, &keyrings[other]->transcript) &&
+                          secrets_are_equal(&own->common, &keyrings[other]->common) &&
+                          secrets_are_equal(&own->pairs[other], &keyrings[other]->pairs[rank]) &&
+                          !secrets_are_equal(&own->own, &keyrings[other]->own)));
+    }
+    for (int rank = 0; rank < PARTIES; rank++)
+        tutti_keyring_free(keyrings[rank]);
+    return finished;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t nbytes)
+{
+    if (!earlier_job->handshake) {
+        found_sites();
+        begin_job(earlier_job);
+        deliver_the_rest_honestly(earlier_job);
+        fuzz_require(compare_keyrings(earlier_job) == PARTIES);
+    }
+    tutti_reader input = {.at = data, .left = nbytes};
+    fuzzed_party job[PARTIES] = {0};
+    begin_job(job);
+    while (input.left > 0 && !input.bad) {
+        fuzzed_delivery delivery;
+        delivery.from = (int)fuzz_choice(&input, PARTIES);
+        delivery.to = (int)fuzz_choice(&input, PARTIES);
+        delivery.step = (int)fuzz_choice(&input, STEPS);
+        delivery.is_replay = fuzz_choice(&input, 4) == 3;
+        deliver(job, delivery, &input);
+    }
+    deliver_the_rest_honestly(job);
+    bool is_disturbed = false;
+    for (int rank = 0; rank < PARTIES; rank++)
+        is_disturbed |= job[rank].has_failed || job[rank].took_a_replay;
+    fuzz_require(compare_keyrings(job) == PARTIES || is_disturbed);
+    for (fuzzed_party *party = job; party < job + PARTIES; party++) {
+        tutti_handshake_free(party->handshake);
+        tutti_outbox_clear(&party->outbox);
+        for (int step = 0; step < STEPS; step++)
+            tutti_packet_release(party->notes[step]);
+    }
+    return 0;
+}
