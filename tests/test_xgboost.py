@@ -260,12 +260,30 @@ class Mistakes(XgboostTest):
         config.write_text(original.replace("a,b,c", "a,x,c"))
         self.all_hear(1, "parties changed")
 
-    def test_with_world_size_a_seat_stays_with_its_certificate(self):
+    def serve_by_world_size(self, size):
         self.server.kill()
         self.server.wait()
         config = self.folder / "pki/server/tutti.conf"
-        config.write_text(config.read_text().replace("parties = a,b,c", "world_size = 3"))
+        config.write_text(config.read_text().replace("parties = a,b,c", f"world_size = {size}"))
         self.serve("protocol=xgboost")
+
+    def test_one_certificate_may_keep_only_so_many_calls_open(self):
+        for _ in range(3 + 64 + 1):
+            self.call("a", "Allgather", held=True)
+        self.all_hear(1, "'a' has 67 calls open, which is the limit")
+
+    def test_a_hundred_ranks_may_share_a_certificate_and_call_at_once(self):
+        size = 100
+        self.serve_by_world_size(size)
+        for rank in range(size):
+            self.call("a", "AllgatherV", rank=rank, buffer="x", held=True)
+        self.call("a", "/unknown")  # answered once the aggregator has seen the others open
+        self.all_hear(1, "^UNIMPLEMENTED")
+        self.caller.tell("")
+        self.assertEqual({self.caller.says() for _ in range(size)}, {"a " + "x" * size})
+
+    def test_with_world_size_a_seat_stays_with_its_certificate(self):
+        self.serve_by_world_size(3)
         self.gathers()
         self.call("a", "Allgather", sequence_number=1, rank=1)
         self.all_hear(1, r"^PERMISSION_DENIED.*of 'a' claims rank 1 \(b\)")
