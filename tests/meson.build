@@ -32,7 +32,8 @@ suites = {
     'config': 'busy', 'kernels': 'busy', 'shared_memory': 'busy',
 }
 test_sources = files('main.c', 'support/faults.c', 'support/hosts.c', 'support/job.c',
-                     'support/pki.c', 'support/reference.c', 'support/steps.c', 'support/trial.c')
+                     'support/pki.c', 'support/reference.c', 'support/require.c',
+                     'support/steps.c', 'support/trial.c')
 if federated
     suites += {'resume': 'timed', 'absence': 'timed', 'federation': 'busy', 'secrecy': 'busy'}
     test_sources += files('support/raw_party.c', 'support/relay.c')

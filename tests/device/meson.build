@@ -9,7 +9,7 @@ cuda_program = files('program.c')
 
 device_sources = files('main.c', 'test_gpu.c', 'test_no_gpu.c', 'test_stand_in.c', 'twin.c',
                        '../support/job.c', '../support/pki.c', '../support/reference.c',
-                       '../support/trial.c')
+                       '../support/require.c', '../support/trial.c')
 toolkit = []
 foreach folder : ['/usr/include', '/opt/cuda/include', '/usr/local/cuda/include']
     if import('fs').exists(folder / 'cuda.h')

@@ -3,12 +3,10 @@
  * finish must share their secrets. */
 #include "fuzz.h"
 
-#include "federated/pki/issue.h"
 #include "federated/secure/handshake.h"
+#include "support/pki.h"
 
-#include <sys/mman.h>
-
-enum { PARTIES = 3, OFFER = 0, CONFIRMATION = 1, STEPS = 2, VALID_S = 7 * 24 * 3600 };
+enum { PARTIES = 3, OFFER = 0, CONFIRMATION = 1, STEPS = 2 };
 
 typedef struct {
     tutti_config config;
@@ -32,38 +30,17 @@ static char *const names[PARTIES] = {(char[]){"a"}, (char[]){"b"}, (char[]){"c"}
 static fuzzed_site sites[PARTIES];
 static fuzzed_party earlier_job[PARTIES];
 
-/* The files stay open, as the config names them. */
-static void issue(const tutti_credential *issuer, const char *name, tutti_credential *made,
-                  int files[2])
-{
-    const tutti_terms terms = {name, issuer ? TUTTI_ROLE_PARTY : TUTTI_ROLE_AUTHORITY, -VALID_S,
-                               VALID_S};
-    files[0] = memfd_create("cert", MFD_CLOEXEC);
-    files[1] = memfd_create("key", MFD_CLOEXEC);
-    fuzz_require(tutti_credential_issue(issuer, &terms, made) == TUTTI_OK &&
-                 tutti_credential_write(made, files[0], files[1]) == TUTTI_OK);
-}
-
 static void found_sites(void)
 {
-    tutti_credential authority = {0};
-    int authority_files[2];
-    issue(NULL, "fuzz CA", &authority, authority_files);
     for (int rank = 0; rank < PARTIES; rank++) {
         fuzzed_site *site = &sites[rank];
-        tutti_credential own = {0};
-        int files[2];
-        issue(&authority, names[rank], &own, files);
         const tutti_phrase keys = tutti_make_phrase(
-            "backend=federated address=localhost:1 log=off secure_aggregation=on parties=a,b,c "
-            "ca=/proc/self/fd/%d cert=/proc/self/fd/%d key=/proc/self/fd/%d",
-            authority_files[0], files[0], files[1]);
+            "backend=federated address=localhost:1 log=off secure_aggregation=on parties=a,b,c %s",
+            pki_party_keys(names[rank]).text);
         fuzz_require(tutti_config_for_rank(keys.text, &site->config) == TUTTI_OK &&
                      tutti_identity_load(&site->config, TUTTI_ROLE_PARTY, &site->identity) ==
                          TUTTI_OK);
-        tutti_credential_free(&own);
     }
-    tutti_credential_free(&authority);
 }
 
 static void begin_job(fuzzed_party *job)

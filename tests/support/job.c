@@ -5,7 +5,6 @@
 #include "support/pki.h"
 
 #include <dirent.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,18 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { HANG_MS = 240000, EXIT_GAVE_UP = 99 };
-
-void give_up(const char *file, int line, const char *format, ...)
-{
-    char text[2048];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    fprintf(stderr, "%s:%d: %s (last error: %s)\n", file, line, text, tutti_last_error());
-    _exit(EXIT_GAVE_UP);
-}
+enum { HANG_MS = 240000 };
 
 void sleep_ms(int64_t ms)
 {

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "support/require.h"
 
 #include <check.h>
 #include <stdatomic.h>
@@ -118,10 +119,6 @@ void job_mark(const test_job *job);
 /* Waits, outside the library, until every rank has called this. */
 void job_meet(const test_job *job);
 int job_port(const test_job *job);
-
-/* An assertion for a rank's process. */
-#define REQUIRE(condition, ...) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, __VA_ARGS__))
-_Noreturn void give_up(const char *file, int line, const char *format, ...) TUTTI_PRINTF(3);
 
 void sleep_ms(int64_t ms);
 /* Entries of a folder such as /proc/self/fd. */

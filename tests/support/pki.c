@@ -1,6 +1,6 @@
 #include "support/pki.h"
 
-#include "support/job.h"
+#include "support/require.h"
 
 #ifdef TUTTI_WITH_FEDERATED
 
@@ -8,7 +8,8 @@
 
 #include <sys/mman.h>
 
-enum { DAY_S = 24 * 3600 };
+/* A fuzzer may run for days. */
+enum { WEEK_S = 7 * 24 * 3600 };
 
 static tutti_credential authorities[2];
 static int authority_files[2];
@@ -16,8 +17,8 @@ static int authority_files[2];
 void pki_prepare(void)
 {
     for (int i = 0; i < 2 && !authorities[i].cert; i++) {
-        const tutti_terms terms = {i == 0 ? "test CA" : "other CA", TUTTI_ROLE_AUTHORITY, -DAY_S,
-                                   DAY_S};
+        const tutti_terms terms = {i == 0 ? "test CA" : "other CA", TUTTI_ROLE_AUTHORITY, -WEEK_S,
+                                   WEEK_S};
         authority_files[i] = memfd_create("ca", MFD_CLOEXEC);
         REQUIRE(tutti_credential_issue(NULL, &terms, &authorities[i]) == TUTTI_OK &&
                     tutti_credential_write(&authorities[i], authority_files[i], -1) == TUTTI_OK,
@@ -28,8 +29,8 @@ void pki_prepare(void)
 static void issue_into_files(const certificate_wish *wish, int files[2])
 {
     const tutti_terms terms = {wish->name, wish->serves ? TUTTI_ROLE_AGGREGATOR : TUTTI_ROLE_PARTY,
-                               wish->from_s ? wish->from_s : -DAY_S,
-                               wish->until_s ? wish->until_s : DAY_S};
+                               wish->from_s ? wish->from_s : -WEEK_S,
+                               wish->until_s ? wish->until_s : WEEK_S};
     tutti_credential credential = {0};
     files[0] = memfd_create("cert", MFD_CLOEXEC);
     files[1] = memfd_create("key", MFD_CLOEXEC);

@@ -1,0 +1,10 @@
+/* An assertion for a process that Check does not run, such as a rank or a fuzzer. */
+#ifndef TESTS_SUPPORT_REQUIRE_H
+#define TESTS_SUPPORT_REQUIRE_H
+
+#include "base/text.h"
+
+#define REQUIRE(condition, ...) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, __VA_ARGS__))
+_Noreturn void give_up(const char *file, int line, const char *format, ...) TUTTI_PRINTF(3);
+
+#endif
