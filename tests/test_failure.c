@@ -110,10 +110,16 @@ START_TEST(a_frozen_or_ended_process_is_named)
 }
 END_TEST
 
-static tutti_status barriers_once_marked(tutti_comm *comm, const test_job *job)
+static tutti_status sum_once_marked(tutti_comm *comm, const test_job *job)
 {
     while (job->board->marked_ms == 0)
         sleep_ms(1);
+    return sum_ranks(comm, job);
+}
+
+static tutti_status barriers_once_marked(tutti_comm *comm, const test_job *job)
+{
+    TUTTI_TRY(sum_once_marked(comm, job));
     return barriers_until_failure(comm, job);
 }
 
@@ -137,6 +143,29 @@ START_TEST(a_job_that_is_suspended_as_a_whole_goes_on)
     sleep_ms(500);
     for (int rank = 0; rank < job.size; rank++)
         ck_assert_msg(!job.board->outcomes[rank].ended, "%s", job.board->outcomes[rank].message);
+    job_close(&job);
+}
+END_TEST
+
+/* It runs for a moment at a time, as on an overloaded host, where heartbeats may lie unread. */
+START_TEST(a_starved_server_does_not_count_its_own_delays)
+{
+    test_job job = {
+        .medium = (medium)_i, .size = 2, .keys = "peer_timeout=2", .body = sum_once_marked};
+    job_start(&job);
+    job_await_joined(&job);
+    job_freeze(&job, 0);
+    job_freeze(&job, 1);
+    for (int pause = 0; pause < 7; pause++) {
+        job_freeze(&job, THE_SERVER);
+        sleep_ms(400);
+        kill(job.pids[THE_SERVER], SIGCONT);
+        sleep_ms(80); /* gRPC starts an interrupted wait afresh */
+    }
+    kill(job.pids[0], SIGCONT);
+    kill(job.pids[1], SIGCONT);
+    job_mark(&job);
+    job_expect_success(&job);
     job_close(&job);
 }
 END_TEST
@@ -447,6 +476,7 @@ void add_failure_tests(TCase *tests)
     tcase_add_loop_test(tests, a_frozen_or_ended_process_is_named, 0,
                         MEDIA * (int)TUTTI_COUNT_OF(strikes));
     tcase_add_loop_test(tests, a_job_that_is_suspended_as_a_whole_goes_on, MEDIA - 2, MEDIA);
+    tcase_add_loop_test(tests, a_starved_server_does_not_count_its_own_delays, MEDIA - 2, MEDIA);
     tcase_add_loop_test(tests, calls_that_differ_are_both_shown, 0,
                         MEDIA * (int)TUTTI_COUNT_OF(disagreements));
     tcase_add_loop_test(tests, a_rank_that_runs_far_ahead_is_still_caught, 0, 2 * MEDIA);

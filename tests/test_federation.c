@@ -6,6 +6,7 @@
 #include "support/raw_party.h"
 #include "support/trial.h"
 
+#include <signal.h>
 #include <stdlib.h>
 
 static const struct {
@@ -131,6 +132,22 @@ START_TEST(a_newer_party_is_told_both_versions)
     ck_assert_ptr_nonnull(
         strstr(raw_verdict(&raw, TUTTI_ERR_UNSUPPORTED).text,
                "versions 7 to 7 of the federated protocol, and the aggregator speaks 1 to 1"));
+    job_close(&job);
+}
+END_TEST
+
+/* This party sends nothing, like one whose messages the aggregator has yet to read. */
+START_TEST(an_aggregator_that_falls_behind_shows_that_it_lives)
+{
+    test_job job = {.size = 2};
+    raw_party raw = {0};
+    start_all_but_rank_1(&job, &raw, 1);
+    raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_START);
+    job_freeze(&job, THE_SERVER);
+    sleep_ms(1100);
+    kill(job.pids[THE_SERVER], SIGCONT);
+    ck_assert_uint_eq(raw_await(&raw, TUTTI__V1__AGGREGATOR_NOTE__BODY_ACK)->ack, 0);
+    raw_hang_up(&raw);
     job_close(&job);
 }
 END_TEST
@@ -516,6 +533,7 @@ void add_federation_tests(TCase *tests)
     tcase_add_test(tests, openssl_outlasts_the_threads_of_grpc);
     tcase_add_test(tests, a_second_aggregator_cannot_share_the_port);
     tcase_add_test(tests, a_newer_party_is_told_both_versions);
+    tcase_add_test(tests, an_aggregator_that_falls_behind_shows_that_it_lives);
     tcase_add_test(tests, resuming_takes_the_name_and_the_secret_and_fences_off_the_old_stream);
     tcase_add_test(tests, the_verdict_is_kept_until_it_is_acknowledged);
     tcase_add_loop_test(tests, beyond_a_limit_a_party_is_refused_and_others_are_served, 0, 2);

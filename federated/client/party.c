@@ -20,7 +20,7 @@ enum {
         1000, /* a busy host is silent for less, and a handshake would slow it more */
     SILENCE_WITHOUT_CLOCK_MS = 40000,
     REDIALS_BEFORE_PROBE = 3,
-    REDIAL_PROBE_MS = 400 /* the awake clock would skip a longer one */
+    REDIAL_PROBE_MS = 400
 };
 
 static tutti_status create_party(tutti_session *session, void **state)
@@ -205,6 +205,14 @@ static void pause_between_redials(tutti_party *party, int pause_ms)
         await_party_event(party, FIRST_RETRY_MS, &event);
 }
 
+static void explain_outage(tutti_party *party, const tutti_event *end)
+{
+    bool may_pass;
+    if (explain_failed_attempt(party, end, REDIAL_PROBE_MS, &may_pass) != TUTTI_OK)
+        party->watch.outage = tutti_make_phrase("%s", tutti_last_error());
+    tutti_advance_clock_up_to(&party->watch.clock, REDIAL_PROBE_MS); /* it was awake meanwhile */
+}
+
 /* Returns with the end of the next stream that is answered. Only the watch's clocks give up. */
 static tutti_status return_to_aggregator(tutti_party *party, tutti_event *end)
 {
@@ -220,12 +228,10 @@ static tutti_status return_to_aggregator(tutti_party *party, tutti_event *end)
         TUTTI_TRY(drive_stream(party, patience_ms, end));
         if (party->answered || tutti_watch_is_over(&party->watch))
             break;
-        bool may_pass;
         if (end->kind != TUTTI_EVENT_ENDED)
             patience_ms += patience_ms / 2;
-        else if (++failures >= REDIALS_BEFORE_PROBE &&
-                 explain_failed_attempt(party, end, REDIAL_PROBE_MS, &may_pass) != TUTTI_OK)
-            party->watch.outage = tutti_make_phrase("%s", tutti_last_error());
+        else if (++failures >= REDIALS_BEFORE_PROBE)
+            explain_outage(party, end);
         pause_between_redials(party, pause_ms);
     }
     return TUTTI_OK;

@@ -210,12 +210,17 @@ tutti_delegate *tutti_resume_session(tutti_delegate *old, tutti_delegate *newcom
 
 /* ---- Clocks. The registry watches those who have a seat. ---- */
 
+static int64_t peer_timeout_of(const tutti_delegate *delegate)
+{
+    return tutti_stricter_limit(delegate->forum->registry.limits.peer_timeout_ms,
+                                delegate->member.claim.peer_timeout_ms);
+}
+
 static bool has_overstayed(const tutti_delegate *delegate)
 {
     const tutti_registry *registry = &delegate->forum->registry;
     const int64_t stay_ms = registry->clock.now_ms - delegate->since_ms;
-    const int64_t limit_ms = tutti_stricter_limit(registry->limits.peer_timeout_ms,
-                                                  delegate->member.claim.peer_timeout_ms);
+    const int64_t limit_ms = peer_timeout_of(delegate);
     switch (delegate->stage) {
     case TUTTI_DELEGATE_NEW:
     case TUTTI_DELEGATE_CHECKING:
@@ -230,19 +235,33 @@ static bool has_overstayed(const tutti_delegate *delegate)
     }
 }
 
+/* On a slow link, acks are all that a party hears while it uploads. And gRPC drains one connection
+ * at a time, so an aggregator that is behind may leave a party's reports unread for long. A prompt
+ * one does not speak unasked, since its silence tells a party that its messages do not arrive. */
+static void reassure_party(tutti_delegate *delegate, bool is_behind)
+{
+    const int64_t now_ms = delegate->forum->registry.clock.read_at_ms;
+    const bool is_due =
+        now_ms - delegate->reassured_ms >= tutti_heartbeat_interval(peer_timeout_of(delegate));
+    if (delegate->line.confirmed < delegate->line.received || (is_behind && is_due)) {
+        delegate->reassured_ms = now_ms;
+        delegate->line.owes_ack = true;
+        tutti_delegate_flag(delegate);
+    }
+}
+
 void tutti_forum_tick(tutti_forum *forum)
 {
     const bool ticked = tutti_registry_tick(&forum->registry);
+    const bool is_behind = forum->registry.clock.skipped_ms > forum->skipped_ms;
+    forum->skipped_ms = forum->registry.clock.skipped_ms;
     for (tutti_delegate *delegate = ticked ? forum->delegates : NULL, *next; delegate;
          delegate = next) {
         next = delegate->next;
-        if (delegate->is_surplus || has_overstayed(delegate)) {
+        if (delegate->is_surplus || has_overstayed(delegate))
             tutti_forum_drop(delegate, "it overstayed");
-        } else if (delegate->has_session && delegate->line.confirmed < delegate->line.received) {
-            /* On a slow link, this is all that a party hears while it uploads. */
-            delegate->line.owes_ack = true;
-            tutti_delegate_flag(delegate);
-        }
+        else if (delegate->has_session)
+            reassure_party(delegate, is_behind);
     }
     if (ticked || forum->lobby_has_changed)
         tutti_lobby_review(forum);

@@ -24,7 +24,8 @@ struct tutti_delegate {
     tutti_forum *forum;
     tutti_delegate *previous, *next;
     tutti_delegate_stage stage;
-    int64_t since_ms; /* it opened, or was dismissed */
+    int64_t since_ms;     /* it opened, or was dismissed */
+    int64_t reassured_ms; /* on tutti_now_ms */
 
     bool is_surplus; /* its name has too many sessions with neither seat nor stream */
 
@@ -56,6 +57,7 @@ struct tutti_forum {
     uint64_t id;
     tutti_delegate *delegates;
     tutti_delegate *with_mail; /* those that the transport should look at */
+    int64_t skipped_ms;        /* by the clock, as of the last tick */
     bool lobby_has_changed;
     unsigned parties_edition; /* of the gate, as the lobby last followed it */
 };

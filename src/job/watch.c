@@ -36,8 +36,7 @@ void tutti_watch_start(tutti_watch *watch)
 bool tutti_watch_keep_trying(tutti_watch *watch, const char *obstacle)
 {
     /* An attempt may block for long, so this wait runs on the plain clock. */
-    watch->clock.now_ms += tutti_now_ms() - watch->clock.read_at_ms;
-    watch->clock.read_at_ms = tutti_now_ms();
+    tutti_advance_clock_up_to(&watch->clock, INT64_MAX);
     const int64_t waited_ms = watch->clock.now_ms;
     if (tutti_session_is_cancelled(watch->session))
         return false;
