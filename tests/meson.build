@@ -26,7 +26,7 @@ endforeach
 # A timed suite holds the library to deadlines and mostly waits, so it runs only beside its kind.
 # The long ones come first.
 suites = {
-    'sweep': 'timed', 'chaos': 'timed', 'failure': 'timed', 'joining': 'timed', 'networks': 'timed',
+    'chaos': 'timed', 'sweep': 'timed', 'failure': 'timed', 'joining': 'timed', 'networks': 'timed',
     'resources': 'timed', 'groups': 'timed', 'requests': 'timed',
     'conformance': 'busy', 'guest': 'busy', 'traffic': 'busy', 'api': 'busy',
     'config': 'busy', 'kernels': 'busy', 'shared_memory': 'busy',
@@ -48,7 +48,9 @@ foreach name, kind : suites
     # Sanitizers take memory and time of their own.
     if name != 'resources' or not sanitized
         runner = name == 'chaos' ? find_program('chaos.sh') : test_tutti
-        test(name, runner, args: name == 'chaos' ? test_tutti : name, suite: kind, timeout: 900)
+        # Chaos runs four jobs of its own, whose every process must answer within 700 ms.
+        test(name, runner, args: name == 'chaos' ? test_tutti : name, suite: kind, timeout: 900,
+             is_parallel: name != 'chaos')
     endif
 endforeach
 
