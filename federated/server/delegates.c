@@ -253,8 +253,9 @@ static void reassure_party(tutti_delegate *delegate, bool is_behind)
 void tutti_forum_tick(tutti_forum *forum)
 {
     const bool ticked = tutti_registry_tick(&forum->registry);
-    const bool is_behind = forum->registry.clock.skipped_ms > forum->skipped_ms;
-    forum->skipped_ms = forum->registry.clock.skipped_ms;
+    const int64_t lag_ms = tutti_clock_lag_ms(&forum->registry.clock);
+    const bool is_behind = lag_ms > forum->clock_lag_ms;
+    forum->clock_lag_ms = lag_ms;
     for (tutti_delegate *delegate = ticked ? forum->delegates : NULL, *next; delegate;
          delegate = next) {
         next = delegate->next;

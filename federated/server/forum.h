@@ -57,7 +57,7 @@ struct tutti_forum {
     uint64_t id;
     tutti_delegate *delegates;
     tutti_delegate *with_mail; /* those that the transport should look at */
-    int64_t skipped_ms;        /* by the clock, as of the last tick */
+    int64_t clock_lag_ms;      /* as of the last tick */
     bool lobby_has_changed;
     unsigned parties_edition; /* of the gate, as the lobby last followed it */
 };

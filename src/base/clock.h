@@ -22,16 +22,14 @@ static inline int64_t tutti_now_ms(void)
 /* A clock that skips the time in which its reader did not run. A job that is suspended and resumed
  * as a whole, or a starved thread, then does not mistake its own absence for a peer's silence. */
 typedef struct {
-    int64_t now_ms, read_at_ms, skipped_ms;
+    int64_t now_ms, read_at_ms;
 } tutti_awake_clock;
 
 static inline void tutti_advance_clock_up_to(tutti_awake_clock *clock, int64_t longest_step_ms)
 {
     const int64_t now_ms = tutti_now_ms();
     const int64_t step_ms = clock->read_at_ms ? now_ms - clock->read_at_ms : 0;
-    const int64_t counted_ms = step_ms < longest_step_ms ? step_ms : longest_step_ms;
-    clock->now_ms += counted_ms;
-    clock->skipped_ms += step_ms - counted_ms;
+    clock->now_ms += step_ms < longest_step_ms ? step_ms : longest_step_ms;
     clock->read_at_ms = now_ms;
 }
 
@@ -40,6 +38,12 @@ static inline void tutti_advance_clock(tutti_awake_clock *clock)
 {
     const int64_t two_waits_ms = 100;
     tutti_advance_clock_up_to(clock, two_waits_ms);
+}
+
+/* How far it is behind tutti_now_ms, which grows only when it skips time. */
+static inline int64_t tutti_clock_lag_ms(const tutti_awake_clock *clock)
+{
+    return clock->read_at_ms - clock->now_ms;
 }
 
 /* A signal may cut the nap short, so callers loop on a deadline. */
