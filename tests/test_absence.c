@@ -49,8 +49,7 @@ static tutti_status run_two_jobs(const test_job *job, int rank, const char *conf
         TUTTI_TRY(tutti_init(tutti_make_phrase("%s join_grace=200ms", config).text, &comm));
         require_members(comm, "p0p2p3");
         job->board->outcomes[rank].joined = true;
-        while (job->board->marked_ms == 0)
-            sleep_ms(1);
+        job_await_mark(job);
         TUTTI_TRY(sum_ranks(comm, job));
         TUTTI_TRY(tutti_finalize(comm));
     }

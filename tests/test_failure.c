@@ -110,16 +110,9 @@ START_TEST(a_frozen_or_ended_process_is_named)
 }
 END_TEST
 
-static tutti_status sum_once_marked(tutti_comm *comm, const test_job *job)
-{
-    while (job->board->marked_ms == 0)
-        sleep_ms(1);
-    return sum_ranks(comm, job);
-}
-
 static tutti_status barriers_once_marked(tutti_comm *comm, const test_job *job)
 {
-    TUTTI_TRY(sum_once_marked(comm, job));
+    job_await_mark(job);
     return barriers_until_failure(comm, job);
 }
 

@@ -440,8 +440,7 @@ END_TEST
 static void await_the_mark(const test_job *job, int rank)
 {
     (void)rank;
-    while (job->board->marked_ms == 0)
-        sleep_ms(1);
+    job_await_mark(job);
 }
 
 START_TEST(a_party_on_a_slow_link_keeps_its_seat_against_a_duplicate)

@@ -102,13 +102,6 @@ START_TEST(a_conflicting_claim_is_refused_with_both_claims)
 }
 END_TEST
 
-static tutti_status sum_once_marked(tutti_comm *comm, const test_job *job)
-{
-    while (job->board->marked_ms == 0)
-        sleep_ms(1);
-    return sum_ranks(comm, job);
-}
-
 START_TEST(a_second_claim_leaves_a_running_job_alone)
 {
     test_job job = {.medium = (medium)_i,

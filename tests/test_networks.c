@@ -213,8 +213,7 @@ static void start_swapping(test_job *job, size_t count)
     job->argument = &count;
     job->body = swap_until_failure;
     start_at(job, "10.9.0.100:7000");
-    while (job->board->marked_ms == 0)
-        sleep_ms(1);
+    job_await_mark(job);
 }
 
 START_TEST(a_host_that_is_cut_off_is_named)

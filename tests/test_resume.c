@@ -66,16 +66,9 @@ START_TEST(cuts_and_stalls_change_no_bit)
 }
 END_TEST
 
-static tutti_status sum_after_mark(tutti_comm *comm, const test_job *job)
-{
-    while (job->board->marked_ms == 0)
-        sleep_ms(1);
-    return sum_ranks(comm, job);
-}
-
 START_TEST(an_outage_shorter_than_peer_timeout_is_a_delay)
 {
-    test_job job = {.size = 2, .keys = "peer_timeout=4", .body = sum_after_mark};
+    test_job job = {.size = 2, .keys = "peer_timeout=4", .body = sum_once_marked};
     start_behind_relay(&job, 0);
     between->refuses = true;
     sleep_ms(100);
@@ -107,7 +100,7 @@ END_TEST
 /* gRPC hangs up on a peer that pings it more than twice with no data in between. */
 START_TEST(heartbeats_keep_one_idle_connection_open)
 {
-    test_job job = {.size = 2, .body = sum_after_mark};
+    test_job job = {.size = 2, .body = sum_once_marked};
     start_behind_relay(&job, 0);
     between->idle_ms = 2500;
     sleep_ms(6000);

@@ -329,6 +329,12 @@ void job_mark(const test_job *job)
     job->board->marked_ms = tutti_now_ms();
 }
 
+void job_await_mark(const test_job *job)
+{
+    while (job->board->marked_ms == 0)
+        sleep_ms(1);
+}
+
 void job_meet(const test_job *job)
 {
     const int round = atomic_fetch_add(&job->board->arrivals, 1) / job->size;
@@ -351,4 +357,10 @@ tutti_status sum_ranks(tutti_comm *comm, const test_job *job)
     TUTTI_TRY(tutti_allreduce(comm, &sum, &sum, 1, TUTTI_I32, TUTTI_SUM));
     REQUIRE(sum == size * (size + 1) / 2, "the sum is %d", sum);
     return TUTTI_OK;
+}
+
+tutti_status sum_once_marked(tutti_comm *comm, const test_job *job)
+{
+    job_await_mark(job);
+    return sum_ranks(comm, job);
 }

@@ -116,6 +116,7 @@ static inline int64_t ms_to_notice_a_death(medium over)
 }
 
 void job_mark(const test_job *job);
+void job_await_mark(const test_job *job);
 /* Waits, outside the library, until every rank has called this. */
 void job_meet(const test_job *job);
 int job_port(const test_job *job);
@@ -129,5 +130,6 @@ void skip_test(const char *why);
 
 tutti_status barriers_until_failure(tutti_comm *comm, const test_job *job);
 tutti_status sum_ranks(tutti_comm *comm, const test_job *job);
+tutti_status sum_once_marked(tutti_comm *comm, const test_job *job);
 
 #endif
